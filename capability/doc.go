@@ -1,0 +1,2 @@
+// Package capability names what storage can do, starting with who may use a volume at once.
+package capability

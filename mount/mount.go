@@ -1,0 +1,135 @@
+package mount
+
+import (
+	"context"
+	"errors"
+)
+
+// Mounter is every look at, and change to, the kernel's mounts. Paths are absolute.
+// Every method returns when its context ends, even if the kernel has not answered;
+// the work may then still complete.
+type Mounter interface {
+	// Bind shows a directory or file, and the mounts beneath it, at a mount point
+	// that exists. Each call adds a layer; EnsureBind is the idempotent form.
+	Bind(ctx context.Context, req BindRequest) error
+	// Mount mounts a filesystem on a directory that exists. Each call adds a layer.
+	Mount(ctx context.Context, req MountRequest) error
+	// Unmount removes the top layer at a path, and the mounts beneath that layer.
+	// It follows no final symlink, and does nothing where nothing is mounted.
+	// A mount in use gives ErrBusy.
+	Unmount(ctx context.Context, req UnmountRequest) error
+	// SetReadOnly makes the mount at path, and those beneath it, read-only. Their other
+	// restrictions stay, and other mounts of the same filesystem are not affected.
+	SetReadOnly(ctx context.Context, path string) error
+	// Inspect says what is at path without asking the filesystem mounted there, so it
+	// also answers for a dead or hung mount. It follows no final symlink. A path that
+	// does not exist is no error: an error means "cannot tell".
+	Inspect(ctx context.Context, path string) (Info, error)
+	// Probe asks the filesystem at path whether it works. It gives ErrDead, or ErrHung
+	// when ctx ends first. Probes of one mount share one outstanding system call.
+	Probe(ctx context.Context, path string) error
+	// List returns the mounts at and beneath dir, one entry per layer, parents first.
+	// It reads the whole mount table: prefer Inspect.
+	List(ctx context.Context, dir string) ([]Entry, error)
+	// Remove deletes a mount point, if there is one: an empty directory, an empty file, a
+	// symlink or a device node. It gives ErrMounted or ErrNotEmpty rather than lose data.
+	Remove(ctx context.Context, path string) error
+	// RemoveAll deletes a tree, if there is one. It follows no symlink and enters no
+	// mount, not even one at path: it gives ErrMounted, naming the mount in its way.
+	RemoveAll(ctx context.Context, path string) error
+	// BootID returns a value that changes when the machine restarts.
+	BootID() (string, error)
+}
+
+// BindRequest describes a bind mount. The new mount is no peer of its source:
+// unmounting beneath one never unmounts beneath the other.
+type BindRequest struct {
+	Source string
+	Target string
+	// ReadOnly covers the mounts beneath Source too.
+	ReadOnly bool
+}
+
+// MountRequest describes a filesystem mount.
+type MountRequest struct {
+	// Source is a device, a remote export or a label. It cannot start with a dash.
+	Source string
+	Target string
+	FSType string
+	// Options holds one mount option each. One that would read as several, through a
+	// comma outside double quotes, is refused. Options never appear in errors.
+	Options []string
+}
+
+// UnmountRequest describes an unmount.
+type UnmountRequest struct {
+	Target string
+	// Lazy takes a busy mount out of sight at once. Whoever has files open keeps them.
+	Lazy bool
+}
+
+// Kind is the type of file at a path.
+type Kind uint8
+
+// The kinds of file.
+const (
+	Missing Kind = iota
+	Directory
+	File
+	Symlink
+	BlockDevice
+	CharDevice
+	Socket
+	Pipe
+)
+
+// String returns the kind in words, such as "block device".
+func (k Kind) String() string {
+	names := [...]string{"nothing", "directory", "file", "symlink", "block device", "character device", "socket", "pipe"}
+	if int(k) >= len(names) {
+		return "unknown kind of file"
+	}
+	return names[k]
+}
+
+// Info is what is at a path. The zero value means that the path does not exist.
+type Info struct {
+	Kind Kind
+	// Mounted says that the path is a mount point.
+	Mounted bool
+	// ReadOnly says that nothing can be written at or beneath the path. For a block
+	// device it describes the device, as a read-only mount does not stop writes to one.
+	ReadOnly bool
+	// MountID identifies the mount that the path is on, in this mount namespace and boot.
+	MountID uint64
+	// FileID identifies the file or directory shown, in this boot. A bind has its source's.
+	FileID uint64
+	// Link is where a symlink points, as written in it.
+	Link string
+}
+
+// Entry is one layer in the mount table.
+type Entry struct {
+	Path   string
+	FSType string
+	Source string
+	// Options are the mount's own flags, such as "ro" and "nosuid", not the filesystem's.
+	Options []string
+	// Shared says that mounts made beneath Path propagate to other mount namespaces.
+	Shared bool
+}
+
+// Errors that a Mounter wraps in an *fs.PathError. Where the platform has no
+// mounts, the error is errors.ErrUnsupported.
+var (
+	// ErrBusy means that a process still uses the mount.
+	ErrBusy = errors.New("mount is in use")
+	// ErrDead means that the filesystem's server has gone: a FUSE daemon died, a handle is stale.
+	ErrDead = errors.New("mount is dead")
+	// ErrHung means that the filesystem did not answer in time.
+	ErrHung = errors.New("mount does not answer")
+	// ErrMounted means that a mount is in the way.
+	ErrMounted = errors.New("a mount is in the way")
+	// ErrNotEmpty means that a mount point holds data of its own.
+	ErrNotEmpty = errors.New("mount point holds data")
+)
