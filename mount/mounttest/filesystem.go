@@ -1,0 +1,139 @@
+package mounttest
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/volkit/volkit/mount"
+)
+
+// Mount implements mount.Mounter. A tmpfs starts empty and is lost with its last mount.
+// Any other source shows the same files each time, also after Reboot.
+func (f *Fake) Mount(ctx context.Context, req mount.MountRequest) error {
+	return f.do(ctx, OpMount, req.Target, func() error { return f.mount(req, nil) })
+}
+
+func (f *Fake) mount(req mount.MountRequest, server *Server) error {
+	if err := checkMount(req); err != nil {
+		return err
+	}
+	target, err := f.mountPoint(req.Target, mount.Directory)
+	if err != nil {
+		return err
+	}
+	l := &layer{fs: &filesystem{fsType: req.FSType, source: req.Source, server: server}}
+	l.readOnly = isSet(req.Options, "ro", "rw")
+	for _, flag := range [...]string{"suid", "dev", "exec", "atime", "diratime"} {
+		if isSet(req.Options, "no"+flag, flag) {
+			l.flags = append(l.flags, "no"+flag)
+		}
+	}
+	source := req.Source
+	if device, err := f.find(source); err == nil && device.kind == mount.BlockDevice {
+		source, l.readOnly = device.data, l.readOnly || f.devices[device.data]
+	}
+	data := filepath.Join(f.store, fmt.Sprintf("%.12x", sha256.Sum256([]byte(source))))
+	if req.FSType == "tmpfs" || req.FSType == "ramfs" || server != nil {
+		data = filepath.Join(f.store, rand.Text())
+		l.fs.volatile = data
+	}
+	if err := os.MkdirAll(data, 0o750); err != nil {
+		return err
+	}
+	if l.root, err = f.stat(data); err != nil {
+		return err
+	}
+	f.attach(l, target.on, target.data, target.path)
+	return nil
+}
+
+// isSet reports whether on is among the options, with no off after it.
+func isSet(options []string, on, off string) bool {
+	for _, option := range slices.Backward(options) {
+		if option == on || option == off {
+			return option == on
+		}
+	}
+	return false
+}
+
+func checkMount(req mount.MountRequest) error {
+	if strings.HasPrefix(req.Source, "-") || strings.HasPrefix(req.FSType, "-") {
+		return invalid("the source and the filesystem type cannot start with a dash")
+	}
+	for i, option := range req.Options {
+		parts := strings.Split(option, `"`)
+		bad := len(parts)%2 == 0 || strings.ContainsRune(option, 0)
+		for j := 0; j < len(parts); j += 2 {
+			bad = bad || strings.Contains(parts[j], ",")
+		}
+		if bad {
+			return invalid(fmt.Sprintf("mount option %d has a comma outside double quotes, an open quote or NUL", i+1))
+		}
+	}
+	return nil
+}
+
+// MountServer implements Machine.
+func (f *Fake) MountServer(path string) (*Server, error) {
+	s := &Server{}
+	err := f.do(context.Background(), "", path, func() error {
+		f.servers = append(f.servers, s)
+		return f.mount(mount.MountRequest{Source: serverSource, Target: path, FSType: serverType, Options: []string{"nosuid", "nodev"}}, s)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// How a Server's mount is listed.
+const serverSource, serverType = "mounttest", "fuse.mounttest"
+
+// NewDevice implements Machine. The device is a regular file that Inspect calls a block device.
+func (f *Fake) NewDevice(size int64, readOnly bool) (string, error) {
+	if err := checkDeviceSize(size); err != nil {
+		return "", err
+	}
+	if err := os.MkdirAll(f.store, 0o750); err != nil {
+		return "", err
+	}
+	path := filepath.Join(f.store, "dev"+rand.Text())
+	if err := os.WriteFile(path, nil, 0o600); err != nil {
+		return "", err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.devices[path] = readOnly
+	return path, os.Truncate(path, size)
+}
+
+func checkDeviceSize(size int64) error {
+	if size <= 0 || size%512 != 0 {
+		return invalid("a device's size must be a positive multiple of 512 bytes")
+	}
+	return nil
+}
+
+// writeDevice writes at the start of a file that keeps its size.
+func writeDevice(path string, data []byte) error {
+	device, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer device.Close() //nolint:errcheck // Writes to a local file fail at once.
+	if info, err := device.Stat(); err != nil {
+		return err
+	} else if int64(len(data)) > info.Size() {
+		return syscall.ENOSPC
+	}
+	_, err = device.Write(data)
+	return err
+}
