@@ -1,0 +1,111 @@
+package csi
+
+import (
+	"context"
+	"path"
+
+	pb "github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/volkit/volkit/volume"
+)
+
+// CanAttach reports whether the driver attaches its volumes. It fails for a
+// driver that has a controller which none of the plugin's endpoints serves.
+func (p *Plugin) CanAttach(ctx context.Context, spec *volume.Spec) (bool, error) {
+	var attaches bool
+	err := p.ifAttaches(ctx, pb.Controller_ControllerGetCapabilities_FullMethodName, subject{spec: spec}, func(*session, controllerCaps) error {
+		attaches = true
+		return nil
+	})
+	return attaches, err
+}
+
+// Attach calls ControllerPublishVolume, if the driver attaches.
+func (p *Plugin) Attach(ctx context.Context, req volume.AttachRequest) (volume.Attachment, error) {
+	const method = pb.Controller_ControllerPublishVolume_FullMethodName
+	about := subject{req.Spec, volume.Attachment{NodeID: req.NodeID}, req.Secret}
+	var attachment volume.Attachment
+	err := p.ifAttaches(ctx, method, about, func(s *session, caps controllerCaps) error {
+		nodeID, err := p.nodeID(ctx, s, req.NodeID)
+		if err != nil {
+			return err
+		}
+		readOnly := req.Spec.ReadOnly || req.Spec.AccessMode == volume.ReadOnlyMany
+		var reply pb.ControllerPublishVolumeResponse
+		err = s.invoke(ctx, method, &pb.ControllerPublishVolumeRequest{
+			VolumeId:         req.Spec.Handle,
+			NodeId:           nodeID,
+			VolumeCapability: volumeCapability(req.Spec, caps.multiWriter()),
+			Readonly:         readOnly && caps[pb.ControllerServiceCapability_RPC_PUBLISH_READONLY],
+			Secrets:          req.Secret,
+			VolumeContext:    req.Spec.Attributes,
+		}, &reply, about)
+		if err == nil {
+			attachment = volume.Attachment{NodeID: nodeID, PublishContext: reply.GetPublishContext()}
+		}
+		return err
+	})
+	return attachment, err
+}
+
+// Detach calls ControllerUnpublishVolume, if the driver attaches. It always names one node.
+func (p *Plugin) Detach(ctx context.Context, req volume.DetachRequest) error {
+	const method = pb.Controller_ControllerUnpublishVolume_FullMethodName
+	about := subject{req.Spec, req.Attachment, req.Secret}
+	return p.ifAttaches(ctx, method, about, func(s *session, _ controllerCaps) error {
+		nodeID, err := p.nodeID(ctx, s, req.Attachment.NodeID)
+		if err != nil {
+			return err
+		}
+		return s.invoke(ctx, method, afterCleanup(&pb.ControllerUnpublishVolumeRequest{
+			VolumeId: req.Spec.Handle,
+			NodeId:   nodeID,
+			Secrets:  req.Secret,
+		}), &pb.ControllerUnpublishVolumeResponse{}, about)
+	})
+}
+
+// ifAttaches runs step on the controller's connection, unless the driver is known not to attach.
+func (p *Plugin) ifAttaches(ctx context.Context, method string, about subject, step func(*session, controllerCaps) error) error {
+	if p.settings.SkipAttach {
+		return failed(path.Base(method), about.spec, p.check(about))
+	}
+	return p.run(ctx, p.controller, method, about, func(s *session) error {
+		id, err := s.identity(ctx)
+		if err != nil {
+			return err
+		}
+		var caps controllerCaps
+		if id.hasController {
+			if caps, err = s.controllerCaps(ctx); err != nil {
+				return err
+			}
+		}
+		switch {
+		case caps[pb.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME]:
+			return step(s, caps)
+		case caps == nil && p.controller != p.node:
+			return invalid("%q serves no controller: give csi.WithController the controller's socket", s.link.endpoint)
+		case caps == nil && id.hasController:
+			return invalid("cannot tell whether %q attaches volumes, as %q does not serve its controller: "+
+				"name the controller's socket with csi.WithController, attach elsewhere and pass the attachment in, "+
+				"or set SkipAttach with csi.WithSettings if the driver needs no attach", p.name, s.link.endpoint)
+		}
+		return nil
+	})
+}
+
+// nodeID returns id, or else this node's. s is the controller's session, which may be the node's too.
+func (p *Plugin) nodeID(ctx context.Context, s *session, id string) (string, error) {
+	if id != "" {
+		return id, nil
+	}
+	if s.link == p.node {
+		return s.nodeID(ctx)
+	}
+	err := p.node.do(ctx, func(node *session) (err error) {
+		id, err = node.nodeID(ctx)
+		return err
+	})
+	return id, err
+}

@@ -1,0 +1,45 @@
+// Package csi makes a CSI driver a volume plugin.
+//
+// [Dial] or [New] gives one [Plugin] per driver. Its steps are the driver's calls:
+//
+//	Attach       ControllerPublishVolume    Detach         ControllerUnpublishVolume
+//	MountDevice  NodeStageVolume            UnmountDevice  NodeUnstageVolume
+//	SetUp        NodePublishVolume          TearDown       NodeUnpublishVolume
+//
+// A step that the driver does not advertise succeeds without a call. The plugin counts no
+// references and repeats no call that may have reached the driver: that is its caller's work.
+//
+// # Connections
+//
+// The plugin keeps one connection per endpoint. What it learns of the driver (name,
+// capabilities, node id) is asked once, when first needed, and forgotten with the connection.
+// When the driver goes, or another socket takes its path, the next call connects and asks
+// again. Nothing runs in the background while the driver is down.
+//
+// A driver whose controller has a socket of its own needs [WithController]. Its node's socket
+// alone cannot say whether volumes must be attached, and the plugin never guesses: CanAttach
+// fails until it has the controller, or [WithSettings] says that there is no attach step.
+//
+// # Errors
+//
+// Every error is a [*volume.Error]. One that arose before the request could be sent has
+// NoEffect; a missing or silent socket gives [volume.ErrUnavailable]. A driver's reply keeps
+// its gRPC code, for status.Code, and reads as follows:
+//
+//	Code                                errors.Is                 NoEffect   Permanent
+//	INVALID_ARGUMENT, OUT_OF_RANGE      volume.ErrInvalid         yes        yes
+//	ALREADY_EXISTS                      volume.ErrConflict        yes        yes
+//	UNIMPLEMENTED                       errors.ErrUnsupported     yes        yes
+//	PERMISSION_DENIED, UNAUTHENTICATED  fs.ErrPermission          yes        yes
+//	FAILED_PRECONDITION                 volume.ErrConflict        yes        no
+//	NOT_FOUND, also on teardown         volume.ErrNotFound        yes        no
+//	RESOURCE_EXHAUSTED                  volume.ErrExhausted       on attach  no
+//	ABORTED                             volume.ErrPending         no         no
+//	UNAVAILABLE                         volume.ErrUnavailable     no         no
+//	DEADLINE_EXCEEDED                   context.DeadlineExceeded  no         no
+//	CANCELED                            context.Canceled          no         no
+//	any other                                                     no         no
+//
+// The request's secrets are masked in the driver's message, and so are its mount
+// options, attribute values and publish context values of 8 bytes or more.
+package csi

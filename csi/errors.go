@@ -1,0 +1,116 @@
+package csi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	pb "github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/volkit/volkit/internal/scrub"
+	"github.com/volkit/volkit/volume"
+)
+
+// failure is why a step failed. It never holds a driver's own error, only scrubbed text.
+type failure struct { //nolint:errname // reads better than failureError
+	code      codes.Code
+	text      string
+	cause     error
+	noEffect  bool
+	permanent bool
+}
+
+func (f *failure) Error() string              { return f.text }
+func (f *failure) Unwrap() error              { return f.cause }
+func (f *failure) GRPCStatus() *status.Status { return status.New(f.code, f.text) }
+
+// failed gives err, if any, the form in which it leaves the package.
+func failed(rpc string, spec *volume.Spec, err error) error {
+	if err == nil {
+		return nil
+	}
+	e := &volume.Error{Op: rpc, Subject: handleOf(spec), Err: err}
+	if f, ok := errors.AsType[*failure](err); ok {
+		e.NoEffect, e.Permanent = f.noEffect, f.permanent
+	}
+	return e
+}
+
+func handleOf(spec *volume.Spec) string {
+	if spec == nil || len(spec.Handle) > volume.MaxHandleSize {
+		return ""
+	}
+	return spec.Handle
+}
+
+// invalid is a request that is not sent.
+func invalid(format string, args ...any) error {
+	return refused(fmt.Errorf("%w: %s", volume.ErrInvalid, fmt.Sprintf(format, args...)))
+}
+
+func refused(cause error) error {
+	return &failure{code: codes.InvalidArgument, text: cause.Error(), cause: cause, noEffect: true, permanent: true}
+}
+
+// ended is a request whose context ended before it was sent.
+func ended(cause error) error {
+	return &failure{code: status.FromContextError(cause).Code(), text: cause.Error(), cause: cause, noEffect: true}
+}
+
+// unavailable is a request that found no driver to be sent to.
+func (l *link) unavailable(cause error) error {
+	cause = fmt.Errorf("%w at %q: %w", volume.ErrUnavailable, l.endpoint, cause)
+	return &failure{code: codes.Unavailable, text: cause.Error(), cause: cause, noEffect: true}
+}
+
+// replies says what each code means. CSI promises of none that the call had no effect: these
+// are the ones with which drivers turn a request away. Any other may have happened.
+var replies = map[codes.Code]failure{
+	codes.InvalidArgument:    {cause: volume.ErrInvalid, noEffect: true, permanent: true},
+	codes.OutOfRange:         {cause: volume.ErrInvalid, noEffect: true, permanent: true},
+	codes.AlreadyExists:      {cause: volume.ErrConflict, noEffect: true, permanent: true},
+	codes.Unimplemented:      {cause: errors.ErrUnsupported, noEffect: true, permanent: true},
+	codes.PermissionDenied:   {cause: fs.ErrPermission, noEffect: true, permanent: true},
+	codes.Unauthenticated:    {cause: fs.ErrPermission, noEffect: true, permanent: true},
+	codes.FailedPrecondition: {cause: volume.ErrConflict, noEffect: true},
+	codes.NotFound:           {cause: volume.ErrNotFound, noEffect: true},
+	codes.ResourceExhausted:  {cause: volume.ErrExhausted},
+	codes.Aborted:            {cause: volume.ErrPending},
+	codes.Unavailable:        {cause: volume.ErrUnavailable},
+	codes.DeadlineExceeded:   {cause: context.DeadlineExceeded},
+	codes.Canceled:           {cause: context.Canceled},
+}
+
+// replyError is the failure of a call that was sent.
+func replyError(method string, st *status.Status, about subject) error {
+	f := replies[st.Code()]
+	f.code = st.Code()
+	f.text = fmt.Sprintf("%v: %s", f.code, about.scrub(st.Message()))
+	if f.code == codes.ResourceExhausted && method == pb.Controller_ControllerPublishVolume_FullMethodName {
+		// The node is full, unless this is gRPC dropping the oversized reply to an attach that worked.
+		f.noEffect = !strings.Contains(st.Message(), "larger than max")
+	}
+	return &f
+}
+
+// subject is what a request was made of, and so what a driver may echo.
+type subject struct {
+	spec       *volume.Spec
+	attachment volume.Attachment
+	secret     volume.Secret
+}
+
+func (s subject) scrub(text string) string {
+	var hide scrub.List
+	hide.Secrets(s.secret)
+	hide.Values(s.attachment.PublishContext)
+	if s.spec != nil {
+		hide.Values(s.spec.Attributes)
+		hide.Options(s.spec.MountOptions)
+	}
+	return hide.Text(text)
+}

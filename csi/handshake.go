@@ -1,0 +1,156 @@
+package csi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"time"
+
+	pb "github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/volkit/volkit/volume"
+)
+
+// nodeInfoTimeout is generous because drivers ask their cloud for the node's id.
+const nodeInfoTimeout = 2 * time.Minute
+
+// facts are asked apart, so that a service which is absent or failing costs only the steps that need it.
+type facts struct {
+	identity   fact[identity]
+	node       fact[nodeCaps]
+	controller fact[controllerCaps]
+	nodeID     fact[string]
+}
+
+type identity struct {
+	name string
+	// hasController is about the driver as a whole: another socket may be the one that serves it.
+	hasController bool
+}
+
+// Sets of capabilities, in which duplicate, retired and unknown values do no harm.
+type (
+	nodeCaps map[pb.NodeServiceCapability_RPC_Type]bool
+	// controllerCaps is nil for a socket that does not serve the controller.
+	controllerCaps map[pb.ControllerServiceCapability_RPC_Type]bool
+)
+
+func (s *session) identity(ctx context.Context) (identity, error) {
+	return s.facts.identity.get(ctx, s, (*session).askIdentity)
+}
+
+func (s *session) nodeCaps(ctx context.Context) (nodeCaps, error) {
+	return s.facts.node.get(ctx, s, (*session).askNodeCaps)
+}
+
+func (s *session) controllerCaps(ctx context.Context) (controllerCaps, error) {
+	return s.facts.controller.get(ctx, s, (*session).askControllerCaps)
+}
+
+func (s *session) nodeID(ctx context.Context) (string, error) {
+	return s.facts.nodeID.get(ctx, s, (*session).askNodeID)
+}
+
+func (s *session) askIdentity(ctx context.Context) (identity, error) {
+	var info pb.GetPluginInfoResponse
+	if err := s.ask(ctx, s.link.plugin.timeout, pb.Identity_GetPluginInfo_FullMethodName, &pb.GetPluginInfoRequest{}, &info); err != nil {
+		return identity{}, err
+	}
+	id := identity{name: info.GetName()}
+	if id.name == "" || len(id.name) > volume.MaxNameSize {
+		return identity{}, invalid("the driver at %q reports a name of %d bytes", s.link.endpoint, len(id.name))
+	}
+	var reply pb.GetPluginCapabilitiesResponse
+	err := s.ask(ctx, s.link.plugin.timeout, pb.Identity_GetPluginCapabilities_FullMethodName, &pb.GetPluginCapabilitiesRequest{}, &reply)
+	for _, c := range reply.GetCapabilities() {
+		if c.GetService().GetType() == pb.PluginCapability_Service_CONTROLLER_SERVICE {
+			id.hasController = true
+		}
+	}
+	return id, err
+}
+
+func (s *session) askNodeCaps(ctx context.Context) (nodeCaps, error) {
+	var reply pb.NodeGetCapabilitiesResponse
+	err := s.ask(ctx, s.link.plugin.timeout, pb.Node_NodeGetCapabilities_FullMethodName, &pb.NodeGetCapabilitiesRequest{}, &reply)
+	if err != nil {
+		return nil, err
+	}
+	caps := nodeCaps{}
+	for _, c := range reply.GetCapabilities() {
+		caps[c.GetRpc().GetType()] = true
+	}
+	return caps, nil
+}
+
+func (s *session) askControllerCaps(ctx context.Context) (controllerCaps, error) {
+	var reply pb.ControllerGetCapabilitiesResponse
+	err := s.ask(ctx, s.link.plugin.timeout, pb.Controller_ControllerGetCapabilities_FullMethodName, &pb.ControllerGetCapabilitiesRequest{}, &reply)
+	if status.Code(err) == codes.Unimplemented {
+		return nil, nil
+	}
+	caps := controllerCaps{}
+	for _, c := range reply.GetCapabilities() {
+		caps[c.GetRpc().GetType()] = true
+	}
+	return caps, err
+}
+
+func (s *session) askNodeID(ctx context.Context) (string, error) {
+	var reply pb.NodeGetInfoResponse
+	err := s.ask(ctx, nodeInfoTimeout, pb.Node_NodeGetInfo_FullMethodName, &pb.NodeGetInfoRequest{}, &reply)
+	if err == nil && reply.GetNodeId() == "" {
+		// An empty id would detach the volume from every node.
+		err = s.link.unavailable(errors.New("NodeGetInfo gave no node id"))
+	}
+	return reply.GetNodeId(), err
+}
+
+func (s *session) probe(ctx context.Context) error {
+	var reply pb.ProbeResponse
+	err := s.ask(ctx, s.link.plugin.timeout, pb.Identity_Probe_FullMethodName, &pb.ProbeRequest{}, &reply)
+	if ready := reply.GetReady(); err == nil && ready != nil && !ready.GetValue() {
+		return s.link.unavailable(errors.New("it is still starting"))
+	}
+	return err
+}
+
+// ask makes a call that changes nothing. Its error must not pass for the answer to the step that
+// needed it: ErrNotFound would read as "the volume is gone", and ErrUnsupported as "skip the step".
+func (s *session) ask(ctx context.Context, timeout time.Duration, method string, req, reply proto.Message) error {
+	start := time.Now()
+	callCtx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err := s.invoke(callCtx, method, req, reply, subject{})
+	l, rpc, code := s.link, path.Base(method), status.Code(err)
+	switch {
+	case err == nil || errors.Is(err, errLost):
+		return err
+	case errors.Is(context.Cause(s.ctx), errClosed):
+		return l.unavailable(errClosed)
+	case time.Since(start) >= timeout:
+		return l.unavailable(fmt.Errorf("no answer to %s within %v", rpc, timeout))
+	case errors.Is(ctx.Err(), context.Canceled):
+		return ended(ctx.Err())
+	case code == codes.DeadlineExceeded:
+		return l.unavailable(fmt.Errorf("%s: %w", rpc, context.DeadlineExceeded))
+	case code == codes.Unavailable && s.stale():
+		return l.unavailable(errLost)
+	}
+	f := &failure{code: code, cause: volume.ErrUnavailable, noEffect: true}
+	if code == codes.Unimplemented {
+		f.cause, f.permanent = volume.ErrInvalid, true
+		f.text = fmt.Sprintf("%v: %q does not serve %s: is it the socket of a CSI node plugin?", f.cause, l.endpoint, rpc)
+		return f
+	}
+	if errors.Is(err, fs.ErrPermission) {
+		f.cause, f.permanent = fs.ErrPermission, true
+	}
+	f.text = fmt.Sprintf("%v at %q: %s: %v", f.cause, l.endpoint, rpc, err)
+	return f
+}

@@ -1,0 +1,111 @@
+package csi
+
+import (
+	"context"
+
+	pb "github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/volkit/volkit/volume"
+)
+
+func (c nodeCaps) stages() bool { return c[pb.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME] }
+
+// CanDeviceMount reports whether the driver stages its volumes.
+func (p *Plugin) CanDeviceMount(ctx context.Context, spec *volume.Spec) (bool, error) {
+	var stages bool
+	err := p.run(ctx, p.node, pb.Node_NodeGetCapabilities_FullMethodName, subject{spec: spec}, func(s *session) error {
+		caps, err := s.nodeCaps(ctx)
+		stages = caps.stages()
+		return err
+	})
+	return stages, err
+}
+
+// MountDevice calls NodeStageVolume, if the driver stages.
+func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest) error {
+	const method = pb.Node_NodeStageVolume_FullMethodName
+	about := subject{req.Spec, req.Attachment, req.Secret}
+	return p.run(ctx, p.node, method, about, func(s *session) error {
+		caps, err := s.nodeCaps(ctx)
+		if err != nil || !caps.stages() {
+			return err
+		}
+		if err := checkPath("StagingPath", req.StagingPath); err != nil {
+			return err
+		}
+		return s.invoke(ctx, method, &pb.NodeStageVolumeRequest{
+			VolumeId:          req.Spec.Handle,
+			PublishContext:    req.Attachment.PublishContext,
+			StagingTargetPath: req.StagingPath,
+			VolumeCapability:  volumeCapability(req.Spec, caps.multiWriter()),
+			Secrets:           req.Secret,
+			VolumeContext:     req.Spec.Attributes,
+		}, &pb.NodeStageVolumeResponse{}, about)
+	})
+}
+
+// UnmountDevice calls NodeUnstageVolume, if the driver stages.
+func (p *Plugin) UnmountDevice(ctx context.Context, req volume.UnmountDeviceRequest) error {
+	const method = pb.Node_NodeUnstageVolume_FullMethodName
+	about := subject{spec: req.Spec}
+	return p.run(ctx, p.node, method, about, func(s *session) error {
+		caps, err := s.nodeCaps(ctx)
+		if err != nil || !caps.stages() {
+			return err
+		}
+		if err := checkPath("StagingPath", req.StagingPath); err != nil {
+			return err
+		}
+		return s.invoke(ctx, method, &pb.NodeUnstageVolumeRequest{
+			VolumeId:          req.Spec.Handle,
+			StagingTargetPath: req.StagingPath,
+		}, &pb.NodeUnstageVolumeResponse{}, about)
+	})
+}
+
+// SetUp calls NodePublishVolume. A driver that stages needs req.StagingPath; any other is not sent it.
+func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
+	const method = pb.Node_NodePublishVolume_FullMethodName
+	about := subject{req.Spec, req.Attachment, req.Secret}
+	return p.run(ctx, p.node, method, about, func(s *session) error {
+		if err := checkPath("TargetPath", req.TargetPath); err != nil {
+			return err
+		}
+		caps, err := s.nodeCaps(ctx)
+		if err != nil {
+			return err
+		}
+		var staging string
+		if caps.stages() {
+			staging = req.StagingPath
+			if err := checkPath("StagingPath", staging); err != nil {
+				return err
+			}
+		}
+		return s.invoke(ctx, method, &pb.NodePublishVolumeRequest{
+			VolumeId:          req.Spec.Handle,
+			PublishContext:    req.Attachment.PublishContext,
+			StagingTargetPath: staging,
+			TargetPath:        req.TargetPath,
+			VolumeCapability:  volumeCapability(req.Spec, caps.multiWriter()),
+			Readonly:          req.IsReadOnly(),
+			Secrets:           req.Secret,
+			VolumeContext:     req.Spec.Attributes,
+		}, &pb.NodePublishVolumeResponse{}, about)
+	})
+}
+
+// TearDown calls NodeUnpublishVolume.
+func (p *Plugin) TearDown(ctx context.Context, req volume.TearDownRequest) error {
+	const method = pb.Node_NodeUnpublishVolume_FullMethodName
+	about := subject{spec: req.Spec}
+	return p.run(ctx, p.node, method, about, func(s *session) error {
+		if err := checkPath("TargetPath", req.TargetPath); err != nil {
+			return err
+		}
+		return s.invoke(ctx, method, &pb.NodeUnpublishVolumeRequest{
+			VolumeId:   req.Spec.Handle,
+			TargetPath: req.TargetPath,
+		}, &pb.NodeUnpublishVolumeResponse{}, about)
+	})
+}

@@ -1,0 +1,145 @@
+package csi
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/volkit/volkit/volume"
+)
+
+// Plugin is one CSI driver, made by [New] or [Dial]. It is safe for concurrent use, and works without Init.
+type Plugin struct {
+	name      string
+	timeout   time.Duration
+	unmounted bool
+	settings  volume.DriverSettings
+	log       atomic.Pointer[zap.Logger]
+
+	// node and controller are one link unless the driver is split.
+	node, controller *link
+	// err is a mistake in the arguments of New, which has no way to return it.
+	err error
+}
+
+var (
+	_ volume.Attachable      = (*Plugin)(nil)
+	_ volume.DeviceMountable = (*Plugin)(nil)
+	_ volume.Describer       = (*Plugin)(nil)
+	_ volume.Pinger          = (*Plugin)(nil)
+	_ io.Closer              = (*Plugin)(nil)
+)
+
+// Option changes how [New] and [Dial] treat a driver.
+type Option func(*Plugin)
+
+// WithController sends controller calls to a socket of their own, for a split driver.
+// Node calls never depend on that socket.
+func WithController(endpoint string) Option {
+	return func(p *Plugin) { p.controller = p.newLink(endpoint) }
+}
+
+// WithUnmountedTargets declares that the driver's targets need not be mounts. See [volume.Traits].
+func WithUnmountedTargets() Option {
+	return func(p *Plugin) { p.unmounted = true }
+}
+
+// WithHandshakeTimeout bounds the wait for the driver's name, for each list of
+// its capabilities, and for a Ping. Zero or less means the default, 3 seconds.
+func WithHandshakeTimeout(d time.Duration) Option {
+	return func(p *Plugin) { p.timeout = d }
+}
+
+// WithSettings states what the driver cannot be asked.
+func WithSettings(settings volume.DriverSettings) Option {
+	return func(p *Plugin) { p.settings = settings }
+}
+
+// New returns the plugin for the driver called name. It does no I/O, so the driver may come
+// up later; one that then reports another name is refused. The endpoint is "unix:///path",
+// "unix:/path" or an absolute path, with no escapes. A bad one fails Init and every call.
+func New(name, endpoint string, opts ...Option) *Plugin {
+	p := newPlugin(endpoint, opts)
+	p.name = name
+	if name == "" && p.err == nil {
+		p.err = invalid("the driver's name is empty: give it, or use csi.Dial, which asks the driver")
+	}
+	return p
+}
+
+// Dial is [New] for a driver that is running: it connects, and asks the driver its name.
+func Dial(ctx context.Context, endpoint string, opts ...Option) (*Plugin, error) {
+	p := newPlugin(endpoint, opts)
+	var name string
+	err := p.node.do(ctx, func(s *session) error {
+		id, err := s.identity(ctx)
+		name = id.name
+		return err
+	})
+	if err != nil {
+		_ = p.Close()
+		return nil, failed("GetPluginInfo", nil, err)
+	}
+	p.name = name
+	return p, nil
+}
+
+func newPlugin(endpoint string, opts []Option) *Plugin {
+	p := &Plugin{}
+	p.log.Store(zap.NewNop())
+	p.node = p.newLink(endpoint)
+	for _, opt := range opts {
+		opt(p)
+	}
+	if p.controller == nil || p.controller.path == p.node.path {
+		p.controller = p.node
+	}
+	if p.timeout <= 0 {
+		p.timeout = 3 * time.Second
+	}
+	return p
+}
+
+func (p *Plugin) newLink(endpoint string) *link {
+	path, err := socketPath(endpoint)
+	p.err = cmp.Or(p.err, err)
+	return &link{plugin: p, endpoint: endpoint, path: path}
+}
+
+// Init takes the host's logger and reports bad arguments to [New]. It does no I/O.
+func (p *Plugin) Init(host volume.VolumeHost) error {
+	p.log.Store(cmp.Or(host.Logger, zap.NewNop()))
+	return failed("", nil, p.err)
+}
+
+// GetPluginName returns the driver's name.
+func (p *Plugin) GetPluginName() string { return p.name }
+
+// CanSupport reports whether spec names this driver.
+func (p *Plugin) CanSupport(spec *volume.Spec) bool { return spec != nil && spec.Driver == p.name }
+
+// Describe refuses a spec that could not be sent to the driver.
+func (p *Plugin) Describe(spec *volume.Spec) (volume.Traits, error) {
+	if err := p.checkSpec(spec); err != nil {
+		return volume.Traits{}, failed("", spec, err)
+	}
+	return volume.Traits{Unmounted: p.unmounted}, nil
+}
+
+// Ping reports whether the driver on this node is there and ready. It does
+// not ask a split driver's controller, without which node calls still work.
+func (p *Plugin) Ping(ctx context.Context) error {
+	return failed("Probe", nil, p.node.do(ctx, func(s *session) error { return s.probe(ctx) }))
+}
+
+// Close drops the connections, which ends the calls in flight, and waits
+// for the plugin's goroutines. A later call connects again.
+func (p *Plugin) Close() error {
+	p.node.close()
+	p.controller.close()
+	return nil
+}

@@ -1,0 +1,100 @@
+package csi
+
+import (
+	"context"
+	"path"
+	"strings"
+	"unicode/utf8"
+
+	pb "github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/volkit/volkit/volume"
+)
+
+// run checks a request and runs its step on l.
+func (p *Plugin) run(ctx context.Context, l *link, method string, about subject, step func(*session) error) error {
+	err := p.check(about)
+	if err == nil {
+		err = l.do(ctx, step)
+	}
+	return failed(path.Base(method), about.spec, err)
+}
+
+func (p *Plugin) checkSpec(spec *volume.Spec) error {
+	switch err := spec.Validate(); {
+	case p.err != nil:
+		return p.err
+	case err != nil:
+		return refused(err)
+	case spec.Driver != p.name:
+		return invalid("the spec is for driver %q, not %q", spec.Driver, p.name)
+	case spec.Handle == "":
+		return invalid("the spec has no handle: set Handle to the driver's id for the volume")
+	}
+	return nil
+}
+
+// check refuses what gRPC would fail to encode halfway through a call, when the outcome is in doubt.
+func (p *Plugin) check(about subject) error {
+	if err := p.checkSpec(about.spec); err != nil {
+		return err
+	}
+	if id := about.attachment.NodeID; len(id) > volume.MaxNameSize || !utf8.ValidString(id) {
+		return invalid("the node id must be UTF-8 text of at most %d bytes", volume.MaxNameSize)
+	}
+	if err := checkMap("publish context", about.attachment.PublishContext); err != nil {
+		return err
+	}
+	for key := range about.secret {
+		// Such a key is not quoted: it may be a value in the wrong place.
+		if key == "" || strings.ContainsFunc(key, badInSecretKey) {
+			return invalid(`each key of a secret must be made of letters, digits, "-", "_" and "."`)
+		}
+	}
+	return checkMap("secret", about.secret)
+}
+
+func badInSecretKey(r rune) bool {
+	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_' && r != '.'
+}
+
+func checkMap(what string, m map[string]string) error {
+	size := 0
+	for key, value := range m {
+		if size += len(key) + len(value); size > volume.MaxMapSize {
+			return invalid("the limit for the %s is %d bytes", what, volume.MaxMapSize)
+		}
+		if !utf8.ValidString(key) || !utf8.ValidString(value) {
+			return invalid("entry %.64q of the %s is not UTF-8 text: encode binary data as the driver documents", key, what)
+		}
+	}
+	return nil
+}
+
+func checkPath(field, path string) error {
+	if !isAbs(path) || !utf8.ValidString(path) || strings.ContainsRune(path, 0) {
+		return invalid("the driver needs %s to be an absolute path in UTF-8, not %.200q", field, path)
+	}
+	return nil
+}
+
+// volumeCapability maps a spec as Kubernetes does. multiWriter says that the
+// service to be called advertises SINGLE_NODE_MULTI_WRITER.
+func volumeCapability(spec *volume.Spec, multiWriter bool) *pb.VolumeCapability {
+	mode := pb.VolumeCapability_AccessMode_SINGLE_NODE_WRITER
+	switch {
+	case spec.AccessMode == volume.ReadOnlyMany:
+		mode = pb.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
+	case spec.AccessMode == volume.ReadWriteMany:
+		mode = pb.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER
+	case multiWriter:
+		mode = singleNodeMode(spec.AccessMode)
+	}
+	c := &pb.VolumeCapability{AccessMode: &pb.VolumeCapability_AccessMode{Mode: mode}}
+	if spec.Block {
+		c.AccessType = &pb.VolumeCapability_Block{Block: &pb.VolumeCapability_BlockVolume{}}
+	} else {
+		c.AccessType = &pb.VolumeCapability_Mount{Mount: &pb.VolumeCapability_MountVolume{FsType: spec.FSType, MountFlags: spec.MountOptions}}
+	}
+	return c
+}
