@@ -1,0 +1,165 @@
+package mount
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
+
+var errSymlink = invalid("the mount point is a symlink")
+
+func (k *kernel) Bind(ctx context.Context, req BindRequest) error {
+	if _, err := checkPath(req.Source); err != nil {
+		return pathError("bind", req.Source, err)
+	}
+	return k.change(ctx, "bind", req.Target, func(target string) error {
+		source, err := openAt(unix.AT_FDCWD, req.Source, unix.O_PATH)
+		if err != nil {
+			return pathError("bind", req.Source, err)
+		}
+		defer closeFD(source)
+		point, err := pin(unix.AT_FDCWD, target)
+		if err != nil {
+			return err
+		}
+		defer closeFD(point)
+		if err := k.checkEnds(source, point); err != nil {
+			return err
+		}
+		if k.has(featureMountSetattr) {
+			if err := bindTree(source, point, req.ReadOnly); !isDenied(err) {
+				return err
+			}
+		}
+		return k.bindInSteps(source, point, target, req.ReadOnly)
+	})
+}
+
+// checkEnds names the mistakes for which the kernel has only a bare EINVAL.
+func (k *kernel) checkEnds(source, point int) error {
+	var from, to sight
+	if _, err := k.statFD(source, &from.stat); err != nil {
+		return err
+	}
+	if _, err := k.statFD(point, &to.stat); err != nil {
+		return err
+	}
+	switch {
+	case to.kind() == Symlink:
+		return errSymlink
+	case (from.kind() == Directory) != (to.kind() == Directory):
+		return fmt.Errorf("%w (%w)", invalid(fmt.Sprintf("cannot bind a %s on a %s", from.kind(), to.kind())), unix.ENOTDIR)
+	}
+	return nil
+}
+
+// bindTree prepares a copy of the source out of sight, and attaches it when it is complete.
+func bindTree(source, point int, readOnly bool) error {
+	tree, err := unix.OpenTree(source, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH)
+	if err != nil {
+		return err
+	}
+	defer closeFD(tree)
+	attr := unix.MountAttr{Propagation: unix.MS_PRIVATE}
+	if readOnly {
+		attr.Attr_set = unix.MOUNT_ATTR_RDONLY
+	}
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attr); err != nil {
+		return err
+	}
+	return unix.MoveMount(tree, "", point, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+}
+
+// bindInSteps binds with mount(2), and takes the bind back if it cannot finish it.
+func (k *kernel) bindInSteps(source, point int, target string, readOnly bool) error {
+	if err := unix.Mount(fdPath(source), fdPath(point), "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
+		return err
+	}
+	if err := mountAt(target, unix.MS_PRIVATE|unix.MS_REC); err != nil {
+		// While it is the source's peer, unmounting it would unmount beneath the source too.
+		return fmt.Errorf("bound, but cannot make it private: %w", err)
+	}
+	if readOnly {
+		if err := k.remountReadOnly(target); err != nil {
+			return errors.Join(err, unix.Unmount(target, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW))
+		}
+	}
+	return nil
+}
+
+// mountAt changes the mount at path. mount(2) itself would follow a symlink.
+func mountAt(path string, flags uintptr) error {
+	fd, err := pin(unix.AT_FDCWD, path)
+	if err != nil {
+		return err
+	}
+	defer closeFD(fd)
+	return unix.Mount("", fdPath(fd), "", flags, "")
+}
+
+func (k *kernel) SetReadOnly(ctx context.Context, path string) error {
+	return k.change(ctx, "set read-only", path, func(path string) error {
+		var s sight
+		if err := k.look(path, unix.AT_SYMLINK_NOFOLLOW, &s); err != nil {
+			return err
+		}
+		if !s.mounted {
+			return invalid("not a mount point")
+		}
+		var err error = unix.ENOSYS
+		if k.has(featureMountSetattr) {
+			err = unix.MountSetattr(unix.AT_FDCWD, path, unix.AT_RECURSIVE|unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT,
+				&unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+		}
+		if isDenied(err) {
+			err = k.remountReadOnly(path)
+		}
+		if isAny(err, unix.EBUSY) {
+			return fmt.Errorf("%w: a file is open for writing", ErrBusy)
+		}
+		return err
+	})
+}
+
+// keptFlags are those that a remount drops unless it repeats them. It keeps the atime
+// flags by itself, as long as it names none.
+var keptFlags = map[string]uintptr{
+	"nosuid": unix.MS_NOSUID, "nodev": unix.MS_NODEV, "noexec": unix.MS_NOEXEC, "nosymfollow": unix.MS_NOSYMFOLLOW,
+}
+
+func (k *kernel) remountReadOnly(path string) error {
+	var s sight
+	if err := k.lookInTable(path, unix.AT_SYMLINK_NOFOLLOW, &s); err != nil {
+		return err
+	}
+	for _, m := range s.table.byID[s.mountID].visible(nil) {
+		flags := uintptr(unix.MS_REMOUNT | unix.MS_BIND | unix.MS_RDONLY)
+		for _, option := range m.Options {
+			flags |= keptFlags[option]
+		}
+		if err := k.checkStillAt(m); err != nil {
+			return err
+		}
+		if err := mountAt(m.Path, flags); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkStillAt guards against a path from the table that leads to another mount by now.
+func (k *kernel) checkStillAt(m *tableMount) error {
+	fd, err := pin(unix.AT_FDCWD, m.Path)
+	if err != nil {
+		return err
+	}
+	defer closeFD(fd)
+	var stat unix.Statx_t
+	id, err := k.statFD(fd, &stat)
+	if err == nil && id != m.id {
+		return errChanging
+	}
+	return err
+}

@@ -1,0 +1,77 @@
+package mount
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// What to ask statmount(2) for. x/sys has the call's number but not its types.
+const (
+	statmountSuperblock = 0x1
+	statmountMount      = 0x2
+	statmountRoot       = 0x8
+)
+
+// mountIDRequest is struct mnt_id_req.
+type mountIDRequest struct {
+	size  uint32
+	_     uint32
+	id    uint64
+	param uint64
+}
+
+// statmountReply is struct statmount, with room for one short string.
+type statmountReply struct {
+	_       [24]byte
+	magic   uint64
+	sbFlags uint32
+	_       [28]byte
+	attr    uint64
+	_       [32]byte
+	root    uint32
+	_       [404]byte
+	text    [64]byte
+}
+
+func (r *statmountReply) readOnly() bool {
+	return r.attr&unix.MOUNT_ATTR_RDONLY != 0 || r.sbFlags&unix.MS_RDONLY != 0
+}
+
+func statmount(id, mask uint64, reply *statmountReply) error {
+	req := mountIDRequest{size: unix.MNT_ID_REQ_SIZE_VER0, id: id, param: mask}
+	//nolint:gosec // the call has no wrapper
+	_, _, errno := unix.Syscall6(unix.SYS_STATMOUNT, uintptr(unsafe.Pointer(&req)), uintptr(unsafe.Pointer(reply)), unsafe.Sizeof(*reply), 0, 0, 0)
+	if errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// showsWholeFilesystem says that a mount's root is its filesystem's.
+func showsWholeFilesystem(id uint64) bool {
+	var r statmountReply
+	return statmount(id, statmountRoot, &r) == nil && r.root < uint32(len(r.text)) && unix.ByteSliceToString(r.text[r.root:]) == "/"
+}
+
+// everySubmount says that ok is certain to hold for every mount beneath a mount, at any depth.
+func everySubmount(id uint64, ok func(id uint64) bool) bool {
+	req := mountIDRequest{size: unix.MNT_ID_REQ_SIZE_VER0, id: id}
+	var ids [64]uint64
+	for {
+		//nolint:gosec // the call has no wrapper
+		n, _, errno := unix.Syscall6(unix.SYS_LISTMOUNT, uintptr(unsafe.Pointer(&req)), uintptr(unsafe.Pointer(&ids)), uintptr(len(ids)), 0, 0, 0)
+		if errno != 0 {
+			return false
+		}
+		for _, sub := range ids[:n] {
+			if !ok(sub) {
+				return false
+			}
+		}
+		if int(n) < len(ids) {
+			return true
+		}
+		req.param = ids[n-1]
+	}
+}
