@@ -23,7 +23,7 @@ type Fake struct {
 	store string // holds the data of filesystems and devices; made when first needed
 
 	mu      sync.Mutex
-	host    *layer // the machine's own filesystem, which List leaves out
+	host    *layer // the machine's own filesystem
 	serial  uint64 // the last mount id
 	bootID  string
 	devices map[string]bool // read-only or not, by real path
@@ -213,7 +213,7 @@ func (f *Fake) Probe(ctx context.Context, path string) error {
 	})
 }
 
-// List implements mount.Mounter. It knows only the fake's own mounts.
+// List implements mount.Mounter. It knows the fake's own mounts, and one filesystem at the root.
 func (f *Fake) List(ctx context.Context, dir string) ([]mount.Entry, error) {
 	var entries []mount.Entry
 	err := f.do(ctx, OpList, dir, func() error {
@@ -221,8 +221,12 @@ func (f *Fake) List(ctx context.Context, dir string) ([]mount.Entry, error) {
 		if err != nil {
 			return err
 		}
+		var layers []*layer
+		if p.path == filepath.Dir(p.path) {
+			layers = append(layers, &layer{fs: f.host.fs, path: p.path})
+		}
 		// From the host down, since layers that a later mount hides are listed too.
-		for _, l := range f.host.showing(p.path, p.path, nil) {
+		for _, l := range f.host.showing(p.path, p.path, layers) {
 			mode := "rw"
 			if l.readOnly {
 				mode = "ro"

@@ -1,0 +1,142 @@
+// Package hostpath shows a holder a directory, file, socket or device of the host.
+//
+// Each holder gets a bind mount of its own, with the mounts beneath the path, so one can be
+// read-only while another writes. TearDown removes that bind and never any of the host's data.
+//
+// [Spec] builds a spec. By hand, the driver is [Name], the handle is the absolute path, and the
+// one attribute, "type", is a [Type]. The path is cleaned as text, so "/a/../b/" is the volume "/b".
+//
+// A read-only mount does not stop writes to a device or a socket. A read-only request for a block
+// device is therefore refused unless the device itself is read-only.
+//
+// Any path can be named: do not take hostpath specs from someone who may not see the whole host.
+package hostpath
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+
+	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/volume"
+)
+
+// Plugin is the hostpath plugin. It keeps no state and needs no directory of its own.
+type Plugin struct {
+	host atomic.Pointer[volume.VolumeHost]
+}
+
+var _ volume.Describer = (*Plugin)(nil)
+
+// New returns the plugin, ready for Init.
+func New() *Plugin { return &Plugin{} }
+
+// Init implements volume.VolumePlugin.
+func (p *Plugin) Init(host volume.VolumeHost) error {
+	host = host.WithDefaults()
+	p.host.Store(&host)
+	return nil
+}
+
+// GetPluginName returns Name.
+func (*Plugin) GetPluginName() string { return Name }
+
+// CanSupport reports whether the spec's driver is Name.
+func (*Plugin) CanSupport(spec *volume.Spec) bool { return spec != nil && spec.Driver == Name }
+
+// Describe implements volume.Describer.
+func (*Plugin) Describe(spec *volume.Spec) (volume.Traits, error) {
+	path, _, err := parse(spec)
+	if err != nil {
+		return volume.Traits{}, err
+	}
+	return volume.Traits{Handle: path}, nil
+}
+
+// SetUp checks the host path, creates it if its type says so, and binds it at the target.
+func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
+	path, typ, err := parse(req.Spec)
+	if err != nil {
+		return err
+	}
+	m, err := p.begin(ctx, req.Spec, req.TargetPath)
+	if err != nil {
+		return err
+	}
+	end, source, err := mount.Follow(ctx, m, path)
+	if err != nil {
+		return volume.Postpone(err)
+	}
+	target, err := m.Inspect(ctx, req.TargetPath)
+	if err != nil {
+		return volume.Postpone(err)
+	}
+	missing, kind := source.Kind == mount.Missing, source.Kind
+	if typ != Unset {
+		kind = kinds[typ]
+	}
+	switch {
+	case missing && end != path:
+		return refuse(volume.ErrNotFound, "the host path %q is a symlink to nothing", path)
+	case missing && typ != DirectoryOrCreate && typ != FileOrCreate:
+		return refuse(volume.ErrNotFound, "the host path %q does not exist", path)
+	case !missing && source.Kind != kind:
+		return invalid("the host path %q is a %v, not a %v", path, source.Kind, kind)
+	case kind == mount.BlockDevice && req.IsReadOnly() && !source.ReadOnly:
+		return invalid("no mount can stop writes to the device %q: make the device itself read-only", path)
+	case target.Mounted && target.FileID != source.FileID:
+		return refuse(volume.ErrConflict, "something other than %q is mounted at %q", path, req.TargetPath)
+	case target.Kind == mount.Symlink, target.Kind != mount.Missing && (target.Kind == mount.Directory) != (kind == mount.Directory):
+		return refuse(volume.ErrConflict, "the target %q is a %v, which cannot show a %v", req.TargetPath, target.Kind, kind)
+	case missing:
+		if err := create(path, kind); err != nil {
+			return err
+		}
+	}
+	return mount.EnsureBind(ctx, m, mount.BindRequest{Source: path, Target: req.TargetPath, ReadOnly: req.IsReadOnly()})
+}
+
+func create(path string, kind mount.Kind) error {
+	if kind == mount.Directory {
+		return os.MkdirAll(path, 0o755)
+	}
+	f, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o644)
+	if errors.Is(err, fs.ErrNotExist) {
+		return refuse(volume.ErrNotFound, "the directory of the host path %q does not exist", path)
+	} else if err != nil {
+		return volume.Postpone(err)
+	}
+	return f.Close()
+}
+
+// TearDown removes the holder's bind and its mount point. The host path need not exist any more.
+func (p *Plugin) TearDown(ctx context.Context, req volume.TearDownRequest) error {
+	// The rest of the spec is not checked: it must be possible to undo a SetUp that was refused.
+	if !p.CanSupport(req.Spec) {
+		return invalid("the spec is nil, or not for %s", Name)
+	}
+	m, err := p.begin(ctx, req.Spec, req.TargetPath)
+	if err != nil {
+		return err
+	}
+	return mount.Clear(ctx, m, req.TargetPath)
+}
+
+// begin makes the checks that both steps share.
+func (p *Plugin) begin(ctx context.Context, spec *volume.Spec, target string) (mount.Mounter, error) {
+	const sep = string(filepath.Separator)
+	host := p.host.Load()
+	switch {
+	case host == nil:
+		return nil, volume.Postpone(errors.New(Name + " is not initialised: call Init"))
+	case !filepath.IsAbs(target) || target != filepath.Clean(target) || target == filepath.Dir(target):
+		return nil, invalid("the target %q must be a clean absolute path below the root", target)
+	case strings.HasPrefix(filepath.Clean(spec.Handle)+sep, target+sep):
+		return nil, invalid("the target %q would cover the host path itself", target)
+	}
+	return host.Mounter, volume.Postpone(ctx.Err())
+}
