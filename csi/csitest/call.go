@@ -1,0 +1,217 @@
+package csitest
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
+)
+
+// Call is one request to the driver. A volume call is one whose request has a volume id.
+type Call struct {
+	// Method is the name in CSI, such as "NodeStageVolume".
+	Method string
+	// Handle is the volume id.
+	Handle string
+	// Path is the target of a publish or unpublish, and the staging path of a stage or unstage.
+	Path string
+	// Request is what was sent, secrets included. Do not change it.
+	Request proto.Message
+	// Err is the answer. It is nil while the call is in progress.
+	Err error
+}
+
+type volumeRequest interface{ GetVolumeId() string }
+
+func newCall(fullMethod string, req proto.Message) Call {
+	call := Call{Method: path.Base(fullMethod), Request: req}
+	if r, ok := req.(volumeRequest); ok {
+		call.Handle = r.GetVolumeId()
+	}
+	switch r := req.(type) {
+	case interface{ GetTargetPath() string }:
+		call.Path = r.GetTargetPath()
+	case interface{ GetStagingTargetPath() string }:
+		call.Path = r.GetStagingTargetPath()
+	}
+	return call
+}
+
+// Calls returns the volume calls so far, in order of arrival.
+func (d *Driver) Calls() []Call {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.Clone(d.calls)
+}
+
+// Count returns how many calls of a method have arrived, be it a volume, identity or capability call.
+func (d *Driver) Count(method string) int {
+	mustExist(method)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.counts[method]
+}
+
+// services maps each method to its service.
+var services = func() map[string]*grpc.ServiceDesc {
+	m := map[string]*grpc.ServiceDesc{}
+	for _, service := range []*grpc.ServiceDesc{&csi.Identity_ServiceDesc, &csi.Controller_ServiceDesc, &csi.Node_ServiceDesc} {
+		for _, method := range service.Methods {
+			m[method.MethodName] = service
+		}
+	}
+	return m
+}()
+
+func mustExist(method string) {
+	if services[method] == nil {
+		panic(fmt.Sprintf("csitest: %q is not a CSI method: use a name such as \"NodeStageVolume\"", method))
+	}
+}
+
+// flight is a call in progress.
+type flight struct {
+	Call
+	cfg    *Config
+	socket string
+	caller context.Context
+	vol    *vol // nil unless the call names a volume that exists
+
+	held, failed bool   // a call takes at most one queued hold and one queued failure
+	after        func() // runs once the call is recorded and its volume is free
+
+	done      chan struct{}
+	abandoned bool // the caller had gone when the call ended; set before done closes
+}
+
+type flightKey struct{}
+
+func flightOf(ctx context.Context) *flight { return ctx.Value(flightKey{}).(*flight) }
+
+var errClosed = status.Error(codes.Unavailable, "the driver is closed")
+
+// serve counts and records a call around run.
+func (d *Driver) serve(f *flight, handler grpc.UnaryHandler) (any, error) {
+	_, isVolumeCall := f.Request.(volumeRequest)
+	d.mu.Lock()
+	if d.life.Err() != nil {
+		d.mu.Unlock()
+		return nil, errClosed
+	}
+	d.running.Add(1)
+	defer d.running.Done()
+	d.counts[f.Method]++
+	hooks, index := d.hooks, len(d.calls)
+	if isVolumeCall {
+		d.calls = append(d.calls, f.Call)
+	}
+	d.mu.Unlock()
+
+	if isVolumeCall && f.cfg.OnCall != nil {
+		f.cfg.OnCall(f.Call)
+	}
+	reply, err := d.run(f, hooks, handler)
+	if isVolumeCall && err != nil {
+		d.mu.Lock()
+		d.calls[index].Err = err
+		d.mu.Unlock()
+	}
+	if f.after != nil {
+		f.after()
+	}
+	return reply, err
+}
+
+// run judges a call before the scripts see it, so that a scripted failure hides no breach.
+func (d *Driver) run(f *flight, hooks []*hook, handler grpc.UnaryHandler) (any, error) {
+	_, isVolumeCall := f.Request.(volumeRequest)
+	if v, ok := d.volumes.Load(f.Handle); ok && isVolumeCall {
+		f.vol, f.done = v.(*vol), make(chan struct{})
+		if earlier := f.vol.enter(f); earlier != nil {
+			return nil, d.overlap(f, earlier)
+		}
+		defer f.vol.leave(f)
+	}
+	refusal := d.report(f, d.judge(f))
+	if isVolumeCall && f.cfg.Latency > 0 {
+		select {
+		case <-time.After(f.cfg.Latency):
+		case <-d.life.Done():
+			return nil, errClosed
+		}
+	}
+
+	var reply any = &emptypb.Empty{} // on the wire, an empty reply of any type
+	err := intercept(context.WithValue(f.caller, flightKey{}, f), hooks, f.Call, func() error {
+		if refusal != nil {
+			return refusal
+		}
+		if isVolumeCall && f.vol == nil {
+			return status.Errorf(codes.NotFound, "there is no volume %q", f.Handle)
+		}
+		r, err := handler(context.WithValue(d.life, flightKey{}, f), f.Request)
+		if err == nil {
+			reply = r
+		}
+		return err
+	})
+	if f.vol != nil && refusal == nil {
+		d.settle(f, err == nil && f.caller.Err() == nil)
+	}
+	return reply, err
+}
+
+// goneWithin is how long the news that a caller gave up may lag behind its next call,
+// which can come on another connection.
+const goneWithin = 250 * time.Millisecond
+
+// overlap answers a call that found its volume busy. It is a breach only if somebody still waits for the earlier call.
+func (d *Driver) overlap(f, earlier *flight) error {
+	select {
+	case <-earlier.caller.Done():
+	case <-time.After(goneWithin):
+	}
+	gone := earlier.caller.Err() != nil
+	select {
+	case <-earlier.done: // an answered call's context ends too
+		gone = earlier.abandoned
+	default:
+	}
+	if gone {
+		return status.Errorf(codes.Aborted, "an earlier %s of this volume is still in progress", earlier.Method)
+	}
+	return d.report(f, broke(codes.Aborted, "a volume takes one call at a time: wait for the answer to %s", earlier.Method))
+}
+
+// breach is a broken rule, and the code that the specification answers it with.
+type breach struct {
+	code codes.Code
+	rule string
+}
+
+func broke(code codes.Code, format string, args ...any) *breach {
+	return &breach{code, fmt.Sprintf(format, args...)}
+}
+
+// report records a breach, if there is one, and returns the answer to it.
+func (d *Driver) report(f *flight, b *breach) error {
+	if b == nil {
+		return nil
+	}
+	subject := f.Method
+	if f.Handle != "" {
+		subject += fmt.Sprintf(" of volume %q", f.Handle)
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.breaches = append(d.breaches, fmt.Errorf("csitest: %s broke a rule of CSI: %s", subject, b.rule))
+	return status.Error(b.code, b.rule)
+}

@@ -1,0 +1,294 @@
+package csitest
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net/url"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
+)
+
+// The specification's size limits, in bytes. Handles and contexts are the driver's own, so they have none here.
+const (
+	maxString = 128
+	maxMap    = 4 << 10
+)
+
+var secretKey = regexp.MustCompile(`^[A-Za-z0-9._-]+$`)
+
+// judge returns the first of the caller's duties that a call breaks, or nil.
+// Rules quote no secret, mount flag or context value.
+func (d *Driver) judge(f *flight) *breach {
+	if b := cmp.Or(checkAuthority(f.caller), checkOffered(f), checkFields(f)); b != nil || f.vol == nil {
+		return b
+	}
+	switch req := f.Request.(type) {
+	case *csi.ControllerPublishVolumeRequest:
+		return checkVolumeContext(f.vol, req.GetVolumeContext())
+	case *csi.ControllerUnpublishVolumeRequest:
+		return d.checkDetach(d.life, f.vol)
+	case *csi.NodeStageVolumeRequest:
+		return d.checkStage(d.life, f, req)
+	case *csi.NodeUnstageVolumeRequest:
+		return d.checkUnstage(d.life, f)
+	case *csi.NodePublishVolumeRequest:
+		return d.checkPublish(d.life, f, req)
+	}
+	return nil
+}
+
+// checkAuthority refuses what HTTP/2 servers in other languages refuse, though Go's does not.
+func checkAuthority(ctx context.Context) *breach {
+	authority := strings.Join(metadata.ValueFromIncomingContext(ctx, ":authority"), "")
+	if u, err := url.Parse("//" + authority); err != nil || authority == "" || u.Host != authority {
+		return invalid("the HTTP/2 authority must be a host name such as localhost, not %q", authority)
+	}
+	return nil
+}
+
+func checkOffered(f *flight) *breach {
+	service := services[f.Method]
+	if service == &csi.Controller_ServiceDesc && f.cfg.NodeOnly {
+		return broke(codes.Unimplemented, "call Controller only if the driver advertises CONTROLLER_SERVICE")
+	}
+	offered := false
+	switch f.Method {
+	case "GetPluginInfo", "GetPluginCapabilities", "Probe", "NodeGetInfo", "NodeGetCapabilities", "ControllerGetCapabilities":
+		return nil // on either socket: asking is the only way to learn what it serves
+	case "NodePublishVolume", "NodeUnpublishVolume", "ValidateVolumeCapabilities":
+		offered = true
+	case "NodeStageVolume", "NodeUnstageVolume":
+		offered = f.cfg.Stage
+	case "ControllerPublishVolume", "ControllerUnpublishVolume":
+		offered = f.cfg.Attach
+	}
+	switch {
+	case !offered:
+		return broke(codes.Unimplemented, "send a call only if the driver advertises its capability")
+	case !f.serves(service == &csi.Controller_ServiceDesc):
+		return broke(codes.Unimplemented, "send a call to the socket that serves %s", service.ServiceName)
+	}
+	return nil
+}
+
+// serves says whether the call's socket serves Controller, or else Node.
+func (f *flight) serves(controller bool) bool {
+	return !f.cfg.Split || controller == (f.socket == controllerSocket)
+}
+
+func invalid(format string, args ...any) *breach {
+	return broke(codes.InvalidArgument, format, args...)
+}
+
+func tooEarly(format string, args ...any) *breach {
+	return broke(codes.FailedPrecondition, format, args...)
+}
+
+// checkFields checks what needs no knowledge of the volume.
+func checkFields(f *flight) *breach {
+	if _, ok := f.Request.(volumeRequest); ok && f.Handle == "" {
+		return invalid("volume_id is required")
+	}
+	if req, ok := f.Request.(secretRequest); ok {
+		if b := checkSecrets(req.GetSecrets()); b != nil {
+			return b
+		}
+	}
+	switch req := f.Request.(type) {
+	case *csi.ControllerPublishVolumeRequest:
+		if req.GetReadonly() && !f.cfg.PublishReadOnly {
+			return invalid("readonly must be false unless the driver advertises PUBLISH_READONLY")
+		}
+		return cmp.Or(checkCapability(f.cfg, req.GetVolumeCapability(), codes.InvalidArgument), checkNode(f.cfg, req.GetNodeId()))
+	case *csi.ControllerUnpublishVolumeRequest:
+		if req.GetNodeId() != "" {
+			return checkNode(f.cfg, req.GetNodeId())
+		}
+		if req.GetReason() != csi.ControllerUnpublishVolumeRequest_UNKNOWN {
+			return invalid("reason may be set only with node_id")
+		}
+	case *csi.NodeStageVolumeRequest:
+		return cmp.Or(checkPath("staging_target_path", f.Path), checkCapability(f.cfg, req.GetVolumeCapability(), codes.FailedPrecondition))
+	case *csi.NodeUnstageVolumeRequest:
+		return checkPath("staging_target_path", f.Path)
+	case *csi.NodePublishVolumeRequest:
+		b := cmp.Or(checkPath("target_path", f.Path), checkCapability(f.cfg, req.GetVolumeCapability(), codes.FailedPrecondition))
+		if staging := req.GetStagingTargetPath(); staging != "" {
+			return cmp.Or(b, checkPath("staging_target_path", staging))
+		}
+		if b == nil && f.cfg.Stage {
+			return tooEarly("staging_target_path is required when the driver stages")
+		}
+		return b
+	case *csi.NodeUnpublishVolumeRequest:
+		return checkPath("target_path", f.Path)
+	}
+	return nil
+}
+
+func checkSecrets(secrets map[string]string) *breach {
+	size := 0
+	for key, value := range secrets {
+		if !secretKey.MatchString(key) {
+			return invalid("a secret's key may hold only letters, digits, '-', '_' and '.'")
+		}
+		size += len(key) + len(value)
+	}
+	if size > maxMap {
+		return invalid("the secrets together may hold at most %d bytes", maxMap)
+	}
+	return nil
+}
+
+func checkNode(cfg *Config, id string) *breach {
+	switch id {
+	case "":
+		return invalid("node_id is required")
+	case cfg.NodeID:
+		return nil
+	}
+	return broke(codes.NotFound, "node_id must be the one that NodeGetInfo gives, %q, not %q", cfg.NodeID, id)
+}
+
+func checkPath(field, path string) *breach {
+	switch {
+	case path == "":
+		return invalid("%s is required", field)
+	case !filepath.IsAbs(path):
+		return invalid("%s must be absolute, not %q", field, path)
+	}
+	return nil
+}
+
+func checkCapability(cfg *Config, c *csi.VolumeCapability, unsupported codes.Code) *breach {
+	mode := c.GetAccessMode().GetMode()
+	newMode := mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER || mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER
+	switch {
+	case c == nil:
+		return invalid("volume_capability is required")
+	case c.GetAccessType() == nil:
+		return invalid("volume_capability must be either block or mount")
+	case mode == csi.VolumeCapability_AccessMode_UNKNOWN || csi.VolumeCapability_AccessMode_Mode_name[int32(mode)] == "":
+		return invalid("volume_capability needs a known access mode")
+	case newMode && !cfg.MultiWriter:
+		return broke(unsupported, "use the access mode %v only if the driver advertises the SINGLE_NODE_MULTI_WRITER capability", mode)
+	case len(c.GetMount().GetFsType()) > maxString:
+		return invalid("fs_type may hold at most %d bytes", maxString)
+	case len(strings.Join(c.GetMount().GetMountFlags(), "")) > maxMap:
+		return invalid("the mount flags together may hold at most %d bytes", maxMap)
+	}
+	return nil
+}
+
+func checkVolumeContext(v *vol, sent map[string]string) *breach {
+	if !maps.Equal(sent, v.attributes) {
+		return invalid("pass volume_context unchanged: it is the Attributes of the Spec from AddVolume, which Config.Attributes sets")
+	}
+	return nil
+}
+
+// withoutWorkload drops the keys by which Kubernetes describes a workload to a publish.
+func withoutWorkload(v *vol, sent map[string]string) map[string]string {
+	sent = maps.Clone(sent)
+	maps.DeleteFunc(sent, func(key, _ string) bool {
+		_, own := v.attributes[key]
+		return !own && strings.HasPrefix(key, "csi.storage.k8s.io/")
+	})
+	return sent
+}
+
+func checkAttached(f *flight, sent map[string]string) *breach {
+	switch {
+	case f.cfg.NodeOnly:
+	case !f.cfg.Attach && len(sent) > 0 && f.vol.attached == nil:
+		return invalid("leave publish_context unset when the driver does not attach")
+	case !f.cfg.Attach:
+	case !f.vol.toldAttached:
+		return tooEarly("ControllerPublishVolume must succeed before a volume is staged or published")
+	case !maps.Equal(sent, f.vol.publishContext):
+		return invalid("pass publish_context unchanged from the latest ControllerPublishVolume")
+	}
+	return nil
+}
+
+func (d *Driver) checkDetach(ctx context.Context, v *vol) *breach {
+	if target := d.otherTarget(ctx, v, ""); target != nil {
+		return tooEarly("unpublish every target before detaching: %q is still published", target.path)
+	}
+	if d.live(ctx, v.staged) {
+		return tooEarly("unstage before detaching: the volume is still staged at %q", v.staged.path)
+	}
+	return nil
+}
+
+func (d *Driver) checkStage(ctx context.Context, f *flight, req *csi.NodeStageVolumeRequest) *breach {
+	v := f.vol
+	if b := cmp.Or(checkVolumeContext(v, req.GetVolumeContext()), checkAttached(f, req.GetPublishContext())); b != nil {
+		return b
+	}
+	switch {
+	case !v.staged.at(f.Path) && d.live(ctx, v.staged):
+		return tooEarly("a volume has one staging path: it is staged at %q, so not also at %q", v.staged.path, f.Path)
+	case d.taken(ctx, v, f.Path):
+		return tooEarly("each volume needs paths of its own: another is mounted at %q", f.Path)
+	case d.disk.lacksDir(ctx, f.Path):
+		return tooEarly("the caller must create the staging directory %q", f.Path)
+	}
+	return nil
+}
+
+func (d *Driver) checkUnstage(ctx context.Context, f *flight) *breach {
+	if !f.vol.staged.at(f.Path) && !f.vol.toldStaged.at(f.Path) {
+		return nil
+	}
+	if target := d.otherTarget(ctx, f.vol, ""); target != nil {
+		return tooEarly("unpublish every target before unstaging: %q is still published", target.path)
+	}
+	return nil
+}
+
+func (d *Driver) checkPublish(ctx context.Context, f *flight, req *csi.NodePublishVolumeRequest) *breach {
+	v, c := f.vol, req.GetVolumeCapability()
+	if b := cmp.Or(checkVolumeContext(v, withoutWorkload(v, req.GetVolumeContext())), checkAttached(f, req.GetPublishContext())); b != nil {
+		return b
+	}
+	switch staging := req.GetStagingTargetPath(); {
+	case !f.cfg.Stage:
+	case v.toldStaged == nil:
+		return tooEarly("NodeStageVolume must succeed before a volume is published")
+	case v.toldStaged.path != staging:
+		return tooEarly("a volume has one staging path: it is staged at %q, not at %q", v.toldStaged.path, staging)
+	case v.toldStaged.boot != d.disk.boot() && !d.live(ctx, v.staged):
+		return tooEarly("stage again after a reboot: the mount at %q has gone", staging)
+	case (v.toldStaged.capability.GetBlock() == nil) != (c.GetBlock() == nil):
+		return tooEarly("publish a volume as it was staged, either block or mount")
+	case staging == f.Path:
+		return invalid("the target must differ from the staging path")
+	}
+	switch {
+	case d.taken(ctx, v, f.Path):
+		return tooEarly("each volume needs paths of its own: another is mounted at %q", f.Path)
+	case d.disk.lacksDir(ctx, filepath.Dir(filepath.Clean(f.Path))):
+		return tooEarly("the caller must create the parent directory of the target %q", f.Path)
+	case !v.tried[f.Path] && !d.wasMountPoint(f.Path) && d.disk.bare(ctx, f.Path):
+		return tooEarly("the driver creates the target, the caller only its parent: %q exists already", f.Path)
+	case !proto.Equal(c, v.lastPublished) && d.otherTarget(ctx, v, f.Path) != nil:
+		return tooEarly("publish all targets of a volume with the same volume_capability")
+	case c.GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER && d.otherTarget(ctx, v, f.Path) != nil:
+		return tooEarly("a SINGLE_NODE_SINGLE_WRITER volume has one target at a time")
+	}
+	return nil
+}
+
+// wasMountPoint says whether the driver mounted some volume at path and has not been asked to clear it.
+func (d *Driver) wasMountPoint(path string) bool {
+	_, ok := d.owners.Load(path)
+	return ok
+}
