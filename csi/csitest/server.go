@@ -32,7 +32,11 @@ func (d *Driver) ControllerEndpoint() string {
 }
 
 func (d *Driver) endpoint(socket string) string {
-	return "unix://" + filepath.ToSlash(filepath.Join(d.dir, socket))
+	path := filepath.Join(d.dir, socket)
+	if filepath.VolumeName(path) != "" {
+		return "unix:" + filepath.ToSlash(path) // after two slashes, a drive would read as a host
+	}
+	return "unix://" + path
 }
 
 // Stop drops every connection and removes the sockets. Volumes, mounts, scripts and held calls stay.
