@@ -166,7 +166,7 @@ func (k *kernel) statFD(fd int, stat *unix.Statx_t) (uint64, error) {
 		err = again(func() error { return unix.Fstat(fd, &old) })
 		dev, rdev := uint64(old.Dev), uint64(old.Rdev) //nolint:unconvert // narrower on some architectures
 		*stat = unix.Statx_t{
-			Mode: uint16(old.Mode), Ino: old.Ino, //nolint:gosec // modes have 16 bits
+			Mode: uint16(old.Mode), Ino: old.Ino,
 			Dev_major: unix.Major(dev), Dev_minor: unix.Minor(dev), Rdev_major: unix.Major(rdev), Rdev_minor: unix.Minor(rdev),
 		}
 	}
@@ -272,7 +272,7 @@ func (s *sight) fileID() uint64 {
 	case s.local == "" || s.local == "overlay" || st.Mask&unix.STATX_BTIME == 0:
 		return hash(dev, st.Ino)
 	}
-	return hash(dev, st.Ino, uint64(st.Btime.Sec), uint64(st.Btime.Nsec)) //nolint:gosec // any bits will do
+	return hash(dev, st.Ino, uint64(st.Btime.Sec), uint64(st.Btime.Nsec))
 }
 
 // hash is FNV-1a. Its results are stored, so it must give the same in every process.

@@ -180,8 +180,8 @@ func readNames(dir int) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := os.NewFile(uintptr(fd), ".") //nolint:gosec // not negative
-	defer f.Close()                   //nolint:errcheck // only read
+	f := os.NewFile(uintptr(fd), ".")
+	defer f.Close() //nolint:errcheck // only read
 	return f.Readdirnames(-1)
 }
 

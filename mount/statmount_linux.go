@@ -40,7 +40,6 @@ func (r *statmountReply) readOnly() bool {
 
 func statmount(id, mask uint64, reply *statmountReply) error {
 	req := mountIDRequest{size: unix.MNT_ID_REQ_SIZE_VER0, id: id, param: mask}
-	//nolint:gosec // the call has no wrapper
 	_, _, errno := unix.Syscall6(unix.SYS_STATMOUNT, uintptr(unsafe.Pointer(&req)), uintptr(unsafe.Pointer(reply)), unsafe.Sizeof(*reply), 0, 0, 0)
 	if errno != 0 {
 		return errno
@@ -59,7 +58,6 @@ func everySubmount(id uint64, ok func(id uint64) bool) bool {
 	req := mountIDRequest{size: unix.MNT_ID_REQ_SIZE_VER0, id: id}
 	var ids [64]uint64
 	for {
-		//nolint:gosec // the call has no wrapper
 		n, _, errno := unix.Syscall6(unix.SYS_LISTMOUNT, uintptr(unsafe.Pointer(&req)), uintptr(unsafe.Pointer(&ids)), uintptr(len(ids)), 0, 0, 0)
 		if errno != 0 {
 			return false

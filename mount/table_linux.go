@@ -49,7 +49,7 @@ func (c *tableCache) get(reread bool) (*table, error) {
 		c.fd = fd
 	}
 	// Poll before reading, so that a change during the read is noticed next time.
-	changed, err := unix.Poll([]unix.PollFd{{Fd: int32(c.fd), Events: unix.POLLPRI}}, 0) //nolint:gosec // descriptors fit
+	changed, err := unix.Poll([]unix.PollFd{{Fd: int32(c.fd), Events: unix.POLLPRI}}, 0)
 	if err == nil && changed == 0 && c.last != nil && !reread {
 		return c.last, nil
 	}
