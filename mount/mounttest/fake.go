@@ -121,7 +121,7 @@ func (f *Fake) mountPoint(path string, kind mount.Kind) (place, error) {
 	case p.kind == mount.Symlink:
 		err = invalid("the mount point is a symlink")
 	case (p.kind == mount.Directory) != (kind == mount.Directory):
-		err = syscall.ENOTDIR
+		err = fmt.Errorf("%w (%w)", invalid("the mount point is a "+p.kind.String()), syscall.ENOTDIR)
 	}
 	return p, err
 }
@@ -204,6 +204,9 @@ func (f *Fake) Inspect(ctx context.Context, path string) (mount.Info, error) {
 
 // Probe implements mount.Mounter.
 func (f *Fake) Probe(ctx context.Context, path string) error {
+	if err := ctx.Err(); err != nil {
+		return &fs.PathError{Op: string(OpProbe), Path: path, Err: fmt.Errorf("%w: %w", mount.ErrHung, err)}
+	}
 	return f.do(ctx, OpProbe, path, func() error {
 		p, err := f.find(path)
 		if err != nil {
@@ -218,7 +221,7 @@ func (f *Fake) List(ctx context.Context, dir string) ([]mount.Entry, error) {
 	var entries []mount.Entry
 	err := f.do(ctx, OpList, dir, func() error {
 		p, err := f.walk(dir, true)
-		if err != nil {
+		if err != nil || p.kind == mount.Missing {
 			return err
 		}
 		var layers []*layer

@@ -64,18 +64,24 @@ func isSet(options []string, on, off string) bool {
 	return false
 }
 
+// checkMount refuses what the kernel's Mounter does.
 func checkMount(req mount.MountRequest) error {
-	if strings.HasPrefix(req.Source, "-") || strings.HasPrefix(req.FSType, "-") {
-		return invalid("the source and the filesystem type cannot start with a dash")
+	for _, text := range [...]string{req.Source, req.FSType} {
+		if strings.HasPrefix(text, "-") || strings.ContainsRune(text, 0) {
+			return invalid("the source and the filesystem type cannot start with a dash or hold NUL")
+		}
 	}
 	for i, option := range req.Options {
+		if name, _, _ := strings.Cut(option, "="); slices.Contains([]string{"bind", "rbind", "move", "remount"}, name) {
+			return invalid(fmt.Sprintf("mount option %d acts on an existing mount: use Bind or SetReadOnly", i+1))
+		}
 		parts := strings.Split(option, `"`)
 		bad := len(parts)%2 == 0 || strings.ContainsRune(option, 0)
-		for j := 0; j < len(parts); j += 2 {
-			bad = bad || strings.Contains(parts[j], ",")
+		for j, part := range parts {
+			bad = bad || j%2 == 0 && strings.Contains(part, ",") || strings.HasSuffix(part, `\`)
 		}
 		if bad {
-			return invalid(fmt.Sprintf("mount option %d has a comma outside double quotes, an open quote or NUL", i+1))
+			return invalid(fmt.Sprintf("mount option %d has a comma outside double quotes, a stray quote or backslash, or NUL", i+1))
 		}
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"iter"
 	"maps"
 	"os"
 	"path/filepath"
@@ -105,7 +106,7 @@ func (l *layer) detach() (err error) {
 }
 
 // ancestors yields path and each directory above it.
-func ancestors(path string) func(func(string) bool) {
+func ancestors(path string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for yield(path) {
 			parent := filepath.Dir(path)
@@ -145,6 +146,9 @@ func (f *Fake) walk(path string, follow bool) (place, error) {
 		return append(make([]place, 0, 8), enter(place{file{root, mount.Directory, 1}, root, f.host}))
 	}
 	trail, names, links := top(path), split(path), 0
+	for len(names) > 0 && (names[len(names)-1] == "" || names[len(names)-1] == ".") {
+		names = names[:len(names)-1] // a final slash must not make a symlink be followed
+	}
 	for len(names) > 0 {
 		at, name := trail[len(trail)-1], names[0]
 		names = names[1:]
