@@ -119,6 +119,7 @@ func TestServersHangResumeAndDie(t *testing.T) {
 		go func() { waiting <- r.m.Probe(ctx, r.at("a")) }()
 		s.Resume()
 		r.NoError(<-waiting)
+		r.NoError(r.m.Probe(ctx, r.at("b"))) // waits for the call that hung, which the next probe would share
 		hang()
 		r.NoError(r.unmount("a"))
 		s.Kill()
