@@ -1,0 +1,149 @@
+package manager
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/volkit/volkit/internal/scrub"
+	"github.com/volkit/volkit/volume"
+)
+
+// stallGrace is how long past its deadline a plugin may take to return before its callers stop waiting.
+const stallGrace = time.Second
+
+// findPlugin goes by the recorded name, so that a change in the registry never sends a teardown elsewhere.
+func (j *job) findPlugin() (_ volume.VolumePlugin, err error) {
+	switch {
+	case j.plugin != nil:
+	case j.use.Plugin == "":
+		err = errRecordDamaged
+	default:
+		j.plugin, err = j.m.plugins.FindPluginByName(j.use.Plugin)
+	}
+	return j.plugin, err
+}
+
+var errRecordDamaged = refusef(ErrDamaged, "the volume's records are incomplete: acquire it again to adopt its mounts, or force the release")
+
+// guard runs a plugin's code under the step timeout. The caller's context has no say,
+// as cutting a call short would only lose its outcome.
+func (j *job) guard(f func(context.Context) error) (err error) {
+	m := j.m
+	if m.ctx.Err() != nil {
+		return volume.Postpone(ErrClosed)
+	}
+	timeout := m.cfg.StepTimeout
+	ctx, cancel := context.WithTimeout(m.ctx, timeout)
+	defer cancel()
+	stalled := make(chan struct{})
+	alarm := time.AfterFunc(timeout+stallGrace, func() {
+		m.locked(func() { close(j.v.gate.stalled) })
+		close(stalled)
+	})
+	defer func() {
+		if !alarm.Stop() {
+			<-stalled
+			m.locked(func() { j.v.gate.stalled = make(chan struct{}) })
+		}
+		if v := recover(); v != nil {
+			m.log.Error("plugin panicked", zap.String("driver", j.use.Plugin), zap.ByteString("stack", debug.Stack()))
+			err = fmt.Errorf("the plugin panicked: %v", v)
+		}
+	}()
+	return f(ctx)
+}
+
+// ask puts a question to the plugin. Asking changes nothing.
+func (j *job) ask(question func(context.Context, *volume.Spec) (bool, error)) (yes bool, err error) {
+	err = j.guard(func(ctx context.Context) (err error) {
+		yes, err = question(ctx, j.use.Spec)
+		return err
+	})
+	if err != nil {
+		return false, &volume.Error{Err: hidden(j.use.Spec).Error(err), NoEffect: true, Permanent: !volume.Retryable(err)}
+	}
+	return yes, nil
+}
+
+// call takes one step with the secret that ref names. h is the holder concerned, if any.
+func (j *job) call(op string, h *holder, ref volume.SecretRef, f func(context.Context, volume.Secret) error) error {
+	var secret volume.Secret
+	start := time.Now()
+	err := j.guard(func(ctx context.Context) (err error) {
+		if secret, err = j.m.resolve(ctx, ref); err != nil {
+			return err
+		}
+		return f(ctx, secret)
+	})
+	if err != nil {
+		err = &volume.Error{Op: op, Err: j.scrub(err, h, secret), NoEffect: !volume.MayHaveHappened(err), Permanent: !volume.Retryable(err)}
+	}
+	if entry := j.m.log.Check(zap.DebugLevel, op); entry != nil {
+		entry.Write(append(j.fields(h), zap.Duration("took", time.Since(start)), zap.Error(err))...)
+	}
+	return err
+}
+
+func (m *Manager) resolve(ctx context.Context, ref volume.SecretRef) (volume.Secret, error) {
+	if ref == (volume.SecretRef{}) {
+		return nil, nil
+	}
+	if m.cfg.Secrets == nil {
+		return nil, refusef(volume.ErrInvalid, "secret %q is needed, and Config.Secrets is not set", ref)
+	}
+	secret, err := m.cfg.Secrets.Resolve(ctx, ref)
+	if err != nil {
+		return nil, volume.Postpone(fmt.Errorf("cannot get secret %q: %w", ref, err))
+	}
+	return secret, nil
+}
+
+func hidden(spec *volume.Spec) *scrub.List {
+	var l scrub.List
+	l.Values(spec.Attributes)
+	l.Options(spec.MountOptions)
+	return &l
+}
+
+// scrub cleans a plugin's error. A driver may echo what an earlier
+// step sent it, so the volume's other secrets are fetched to be hidden too.
+func (j *job) scrub(err error, h *holder, sent volume.Secret) error {
+	l := hidden(j.use.Spec)
+	l.Secrets(sent)
+	l.Values(j.attachment().PublishContext)
+	refs := j.use.Spec.Secrets.All()
+	if h != nil {
+		refs = append(refs, j.terms(h).Secret)
+	}
+	_ = j.guard(func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, j.m.cfg.ProbeTimeout)
+		defer cancel()
+		for _, ref := range refs {
+			secret, _ := j.m.resolve(ctx, ref)
+			l.Secrets(secret)
+		}
+		return nil
+	})
+	return l.Error(err)
+}
+
+func (j *job) attachment() volume.Attachment {
+	j.m.mu.Lock()
+	defer j.m.mu.Unlock()
+	if j.v.Given != nil {
+		return *j.v.Given
+	}
+	return j.v.Attachment
+}
+
+func (j *job) fields(h *holder) []zap.Field {
+	fields := []zap.Field{zap.String("driver", j.use.Plugin), zap.String("handle", j.use.Spec.Handle)}
+	if h != nil {
+		fields = append(fields, zap.String("workload", h.Workload), zap.String("name", h.Name))
+	}
+	return fields
+}

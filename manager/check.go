@@ -1,0 +1,111 @@
+package manager
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/volume"
+)
+
+var (
+	// errGone means that a step has to be taken, for the first time or again.
+	errGone = errors.New("the mount is gone")
+	// errStale means that the plugin believes in a mount that is not there, which only its inverse cures.
+	errStale = fmt.Errorf("%w", ErrNotMounted)
+)
+
+// sight is what a path shows once symlinks are followed.
+type sight struct {
+	mount.Info
+	path   string
+	linked bool
+}
+
+// present reports whether a target shows a volume, as opposed to being a bare mount point.
+func present(info mount.Info) bool {
+	return info.Mounted || info.Kind == mount.Symlink || info.Kind == mount.BlockDevice
+}
+
+func (j *job) witness(info mount.Info) step {
+	return step{State: stepDone, Boot: j.boot, Mounted: info.Mounted, MountID: info.MountID, FileID: info.FileID}
+}
+
+// kernel makes a change of our own. Its outcome is known unless it timed out.
+func (j *job) kernel(f func(context.Context) error) error {
+	err := j.guard(f)
+	if unanswered(err) {
+		return err
+	}
+	return harmless(err)
+}
+
+func (j *job) inspect(recorded string) (mount.Info, error) {
+	ctx, cancel := context.WithTimeout(j.m.ctx, j.m.cfg.ProbeTimeout)
+	defer cancel()
+	return j.m.cfg.Mounter.Inspect(ctx, j.m.abs(recorded))
+}
+
+func (j *job) follow(recorded string) (s sight, err error) {
+	ctx, cancel := context.WithTimeout(j.m.ctx, j.m.cfg.ProbeTimeout)
+	defer cancel()
+	path := j.m.abs(recorded)
+	s.path, s.Info, err = mount.Follow(ctx, j.m.cfg.Mounter, path)
+	s.linked = s.path != path
+	return s, err
+}
+
+func (j *job) probe(path string) error {
+	ctx, cancel := context.WithTimeout(j.m.ctx, j.m.cfg.ProbeTimeout)
+	defer cancel()
+	err := j.m.cfg.Mounter.Probe(ctx, path)
+	if errors.Is(err, mount.ErrDead) {
+		return volume.Postpone(err)
+	}
+	return err
+}
+
+// check compares a step's record with the kernel. It returns nil if the step is intact,
+// errGone if it should be taken, and otherwise what is wrong or why there is no telling.
+func (j *job) check(recorded string, s step) (sight, error) {
+	if !s.settled(j.boot) {
+		return sight{}, errGone
+	}
+	if !s.Mounted && s.FileID == 0 {
+		return sight{}, nil // the step leaves nothing to see
+	}
+	seen, err := j.follow(recorded)
+	// Either id will do. Mount ids differ in a new mount namespace, and some filesystems renumber their root.
+	same := seen.FileID == s.FileID || s.Mounted && seen.MountID == s.MountID
+	switch {
+	case err != nil:
+		return seen, harmless(err)
+	case seen.Kind == mount.Missing, s.Mounted && !seen.Mounted:
+		return seen, errGone
+	case !same && seen.Mounted && !seen.linked:
+		return seen, refusef(ErrForeignMount, "%q no longer shows this volume; unmount what is there, or release the holder", seen.path)
+	case !same:
+		return seen, errGone
+	}
+	return seen, j.probe(seen.path)
+}
+
+// verify judges a target that the plugin says it has published.
+func (j *job) verify(h *holder) (sight, error) {
+	seen, err := j.follow(h.Target)
+	switch missing := seen.Kind == mount.Missing; {
+	case err != nil:
+		return seen, err
+	case missing && j.use.Traits.Unmounted:
+		return seen, nil
+	case missing, !present(seen.Info) && !seen.linked && !j.use.Traits.Unmounted:
+		return seen, volume.Postpone(fmt.Errorf("%w: the plugin says it published %q, and the kernel shows no mount there; "+
+			"a driver in another mount namespace needs the root at the same path, on a mount with shared propagation", errStale, j.m.abs(h.Target)))
+	case j.v.Stage.Mounted && seen.FileID == j.v.Bare:
+		return seen, volume.Postpone(fmt.Errorf("%w: the plugin published the empty staging directory at %q", errStale, seen.path))
+	case j.use.Spec.Block && seen.Kind != mount.BlockDevice:
+		return seen, refusef(errors.ErrUnsupported, "a block device was asked for, and the plugin published a %v", seen.Kind)
+	}
+	return seen, j.probe(seen.path)
+}

@@ -1,0 +1,15 @@
+// Package manager gives volumes to workloads on one node, and takes them back.
+//
+// A holder is one workload's use of a volume under one name. [Manager.Acquire] adds a holder and
+// returns the path to give the workload; [Manager.Release] removes it. Both may be repeated. The
+// first holder of a volume has it attached and staged, each holder has it published, and the
+// last to leave has it unstaged and detached.
+//
+// Three rules make that safe:
+//
+//   - The intent is on disk before any call, so after a crash the manager knows what it may owe.
+//   - The kernel has the last word. Plugins are checked against it, and what it shows intact costs no call.
+//   - Each volume has one turn. Calls on it go one at a time, and no other volume waits for them.
+//
+// A Manager is safe for concurrent use. One process owns a root at a time.
+package manager

@@ -1,0 +1,159 @@
+package manager
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+)
+
+// Release ends a holder. The volume is unpublished for it, and unstaged and detached if it was
+// the last. Releasing a holder that does not exist succeeds.
+//
+// The intent is recorded first and stands whatever follows. After an error the
+// teardown is still owed: repeat Release, or let Reconcile finish it.
+func (m *Manager) Release(ctx context.Context, workload, name string, opts ...ReleaseOption) error {
+	err := cmp.Or(checkName("workload", workload), checkName("name", name))
+	if err == nil {
+		err = m.releaseWhere(ctx, workload, opts, func(names map[string]*holder) []*holder {
+			if h := names[name]; h != nil {
+				return []*holder{h}
+			}
+			return nil
+		})
+	}
+	return failure("release", fmt.Sprintf("%.128s/%.128s", workload, name), err)
+}
+
+// ReleaseWorkload is Release for every holder of a workload. One failure does not stop the others.
+func (m *Manager) ReleaseWorkload(ctx context.Context, workload string, opts ...ReleaseOption) error {
+	err := checkName("workload", workload)
+	if err == nil {
+		err = m.releaseWhere(ctx, workload, opts, sortedHolders)
+	}
+	return failure("release", fmt.Sprintf("%.128s", workload), err)
+}
+
+// ReleaseOption adjusts a release.
+type ReleaseOption func(*releaseOptions)
+
+type releaseOptions struct{}
+
+func (m *Manager) releaseWhere(ctx context.Context, workload string, opts []ReleaseOption, pick func(map[string]*holder) []*holder) error {
+	if m.ctx.Err() != nil {
+		return m.usable(ctx)
+	}
+	var o releaseOptions
+	for _, opt := range opts {
+		opt(&o)
+	}
+	m.mu.Lock()
+	holders := pick(m.workloads[workload])
+	for _, h := range holders {
+		m.dismiss(h)
+	}
+	m.mu.Unlock()
+	if len(holders) == 1 {
+		return m.finish(ctx, holders[0], o)
+	}
+	errs := make([]error, len(holders))
+	var wg sync.WaitGroup
+	for i, h := range holders {
+		wg.Go(func() {
+			if err := m.finish(ctx, h, o); err != nil {
+				errs[i] = fmt.Errorf("%q: %w", h.Name, err)
+			}
+		})
+	}
+	wg.Wait()
+	return owing(errors.Join(errs...))
+}
+
+// dismiss records that h is to go, and pins its volume for finish. It needs m.mu.
+func (m *Manager) dismiss(h *holder) {
+	m.pin(h.v)
+	if h.Phase != StateReleasing {
+		if h.Trouble != nil {
+			h.Trouble = &trouble{Cause: h.Trouble.Error}
+		}
+		h.Phase = StateReleasing
+		h.v.touch(h)
+		h.ticket = m.save(h.v)
+	}
+}
+
+// finish tears down a holder after dismiss.
+func (m *Manager) finish(ctx context.Context, h *holder, _ releaseOptions) error {
+	defer m.locked(func() { m.unpin(h.v) })
+	var ticket uint64
+	m.locked(func() { ticket = h.ticket })
+	// A full disk must not stop an unmount, so only the caller's leaving counts here.
+	if _ = m.store.Wait(ctx, ticket); ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return owing(m.run(ctx, h.v, func(j *job) error { return j.release(h) }))
+}
+
+// release takes h as far down as the other holders allow.
+func (j *job) release(h *holder) error {
+	m, v := j.m, j.v
+	var ticket uint64
+	var spent bool
+	m.locked(func() { ticket, spent = h.ticket, slices.Contains(v.spent, h) })
+	if !j.is(h, StateReleasing) {
+		return nil // another call has finished it, or it has been acquired again
+	}
+	_ = m.store.Wait(m.ctx, ticket) // as in finish
+	var err error
+	if !spent {
+		if err = j.unpublish(h); err == nil {
+			j.spend(h)
+		}
+	}
+	if err == nil {
+		err = j.settle(h)
+	}
+	if err != nil {
+		j.report(h, err)
+	}
+	return err
+}
+
+func (j *job) spend(h *holder) {
+	j.m.locked(func() {
+		if h.Phase == StateReleasing && !slices.Contains(j.v.spent, h) {
+			j.v.spent = append(j.v.spent, h)
+		}
+	})
+}
+
+// drain does all the teardown that the volume is owed.
+func (j *job) drain() error {
+	releasing := j.holders(StateReleasing)
+	if len(releasing) == 0 {
+		err := j.settle(nil)
+		j.report(nil, err)
+		return err
+	}
+	var errs []error
+	for _, h := range releasing {
+		errs = append(errs, j.release(h))
+	}
+	return errors.Join(errs...)
+}
+
+func (j *job) forgetSpent() {
+	var spent []*holder
+	j.m.locked(func() {
+		spent = slices.Clone(j.v.spent)
+		for _, h := range spent {
+			j.m.forget(h)
+		}
+		spent = slices.DeleteFunc(spent, func(h *holder) bool { return !h.inUse })
+	})
+	for _, h := range spent {
+		j.announce(EventReleased, h, nil)
+	}
+}

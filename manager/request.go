@@ -1,0 +1,145 @@
+package manager
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"maps"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/volkit/volkit/volume"
+)
+
+// Request asks for a volume on behalf of one holder.
+type Request struct {
+	// Workload and Name identify the holder. Each is any UTF-8 text without NUL, up to volume.MaxNameSize.
+	Workload string
+	Name     string
+	Spec     *volume.Spec
+	// ReadOnly denies this holder, and no other, the right to write.
+	ReadOnly bool
+	// WorkloadInfo goes to drivers that ask for it. Its Name and UID default to Workload.
+	WorkloadInfo volume.WorkloadInfo
+	// PublishSecret is this holder's own credentials. It defaults to Spec.Secrets.Publish.
+	PublishSecret volume.SecretRef
+	// Attachment says that a control plane has attached the volume to this node.
+	// The manager then neither attaches nor detaches it.
+	Attachment *volume.Attachment
+}
+
+// Mount is a volume, ready for its holder.
+type Mount struct {
+	// Path is what to give the workload.
+	Path string `json:"path"`
+	// Block says that Path is a block device.
+	Block bool `json:"block,omitempty"`
+	// ReadOnly says that the holder cannot write.
+	ReadOnly bool `json:"readOnly,omitempty"`
+}
+
+// holderID identifies a holder.
+type holderID struct {
+	Workload string `json:"workload"`
+	Name     string `json:"name"`
+}
+
+func (id holderID) String() string { return id.Workload + "/" + id.Name }
+
+// wish is a Request that has been checked, copied, and split into the volume's part and the holder's.
+type wish struct {
+	holderID
+	key   string
+	use   *use
+	terms terms
+	given *volume.Attachment
+}
+
+func (m *Manager) prepare(req Request) (*wish, error) {
+	info := req.WorkloadInfo
+	if err := cmp.Or(
+		checkName("workload", req.Workload), checkName("name", req.Name), req.Spec.Validate(),
+		checkText("publish secret", volume.MaxNameSize, req.PublishSecret.Namespace, req.PublishSecret.Name),
+		checkText("workload information", volume.MaxNameSize, info.Name, info.Namespace, info.UID, info.ServiceAccount),
+		checkAttachment(req.Attachment),
+	); err != nil {
+		return nil, err
+	}
+	spec := req.Spec.Clone()
+	plugin, err := m.plugins.FindPluginBySpec(spec)
+	if err != nil {
+		return nil, err
+	}
+	u := &use{Plugin: plugin.GetPluginName(), Spec: spec}
+	if d, ok := plugin.(volume.Describer); ok {
+		if u.Traits, err = d.Describe(spec); err != nil {
+			return nil, volume.Refuse(hidden(spec).Error(err))
+		}
+	}
+	w := &wish{holderID: holderID{req.Workload, req.Name}, use: u, terms: terms{
+		ReadOnly:     volume.SetUpRequest{Spec: spec, ReadOnly: req.ReadOnly}.IsReadOnly(),
+		Secret:       cmp.Or(req.PublishSecret, spec.Secrets.Publish),
+		WorkloadInfo: info,
+	}}
+	switch handle := cmp.Or(u.Traits.Handle, spec.Handle); {
+	case u.Traits.Ephemeral:
+		w.key = digest("ephemeral", u.Plugin, w.Workload, w.Name)
+	case handle == "":
+		return nil, refusef(volume.ErrInvalid, "the spec has no handle: set Handle to the volume's name in driver %q", spec.Driver)
+	default:
+		w.key = volumeKey(u.Plugin, handle)
+	}
+	// The volume is attached and staged for every holder to come, so one holder's terms must not narrow it.
+	spec.ReadOnly, spec.Secrets.Publish = spec.AccessMode == volume.ReadOnlyMany, volume.SecretRef{}
+	if req.Attachment != nil {
+		w.given = new(*req.Attachment)
+		w.given.PublishContext = maps.Clone(w.given.PublishContext)
+	}
+	return w, nil
+}
+
+func checkName(what, name string) error {
+	if name == "" {
+		return refusef(volume.ErrInvalid, "the %s is empty", what)
+	}
+	return checkText(what, volume.MaxNameSize, name)
+}
+
+func checkText(what string, limit int, texts ...string) error {
+	for _, text := range texts {
+		if len(text) > limit {
+			return refusef(volume.ErrInvalid, "the limit for the %s is %d bytes", what, limit)
+		}
+		if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
+			return refusef(volume.ErrInvalid, "the %s must be UTF-8 text without NUL", what)
+		}
+	}
+	return nil
+}
+
+func checkAttachment(a *volume.Attachment) error {
+	if a == nil {
+		return nil
+	}
+	var all strings.Builder
+	for k, v := range a.PublishContext {
+		if all.WriteString(k + v); all.Len() > volume.MaxMapSize {
+			break
+		}
+	}
+	return cmp.Or(checkText("attachment", volume.MaxHandleSize, a.NodeID, a.DevicePath),
+		checkText("publish context", volume.MaxMapSize, all.String()))
+}
+
+func volumeKey(plugin, handle string) string { return digest("volume", plugin, handle) }
+
+// digest hashes parts to 32 characters. Each part is preceded by its length, so no two lists read alike.
+func digest(parts ...string) string {
+	buf := make([]byte, 0, 256)
+	for _, part := range parts {
+		buf = append(binary.BigEndian.AppendUint32(buf, uint32(len(part))), part...)
+	}
+	sum := sha256.Sum256(buf)
+	return hex.EncodeToString(sum[:16])
+}

@@ -1,0 +1,256 @@
+package manager
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"github.com/volkit/volkit/internal/store"
+	"github.com/volkit/volkit/volume"
+)
+
+const (
+	formatVersion = 1
+	stateFile     = "state.db"
+	volumesDir    = "volumes"
+
+	volumesBucket   = "volumes"
+	holdersBucket   = "holders"
+	leftoversBucket = "leftovers"
+)
+
+func (m *Manager) openState() error {
+	file := m.abs(stateFile)
+	err := m.loadState(file, true)
+	if errors.Is(err, ErrDamaged) && m.cfg.Rebuild {
+		aside := fmt.Sprintf("%s.damaged-%d", file, m.cfg.now().UnixNano())
+		m.log.Warn("starting with empty state", zap.String("oldFile", aside), zap.Error(err))
+		if err = os.Rename(file, aside); err == nil || errors.Is(err, fs.ErrNotExist) {
+			err = m.loadState(file, false)
+		}
+	}
+	switch {
+	case errors.Is(err, ErrDamaged):
+		return volume.Refuse(fmt.Errorf("%w; nothing was unmounted: open once with Rebuild, then acquire each live holder again", err))
+	case errors.Is(err, ErrVersion):
+		return volume.Refuse(err)
+	case errors.Is(err, ErrLocked):
+		return fmt.Errorf("%w: close that one, or use another root", err)
+	case err != nil:
+		return err
+	}
+	// Made after the file, so that the directory without the file proves a loss.
+	if err := os.MkdirAll(m.abs(volumesDir), 0o750); err != nil {
+		return errors.Join(err, m.store.Close())
+	}
+	return nil
+}
+
+func (m *Manager) loadState(file string, mindLoss bool) (err error) {
+	if _, err := os.Stat(m.abs(volumesDir)); err == nil && mindLoss {
+		if info, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
+			return fmt.Errorf("%s: %w: the file is missing or empty, yet the root has been used", file, ErrDamaged)
+		}
+	}
+	m.volumes, m.workloads, m.leftovers = map[string]*vol{}, map[string]map[string]*holder{}, map[string]bool{}
+	var unreadable []store.Change
+	m.store, err = store.Open(file, store.Options{Version: formatVersion, Around: m.cfg.aroundCommit, Load: func(c store.Change) {
+		if !m.load(c) {
+			unreadable = append(unreadable, store.Change{Key: c.Key})
+		}
+	}})
+	if err != nil {
+		return err
+	}
+	for _, v := range m.volumes {
+		v.recover()
+	}
+	for _, c := range unreadable {
+		m.log.Error("a record in the state file is damaged", zap.String("bucket", c.Bucket), zap.String("key", c.Name))
+		if key, _, _ := strings.Cut(c.Name, "/"); c.Bucket == holdersBucket && m.volumes[key] != nil {
+			v := m.volumes[key]
+			v.Damaged, v.dirty = true, true
+			m.save(v, c)
+		}
+	}
+	return nil
+}
+
+// load takes in one record, and reports whether it was sound.
+func (m *Manager) load(c store.Change) bool {
+	key, _, _ := strings.Cut(c.Name, "/")
+	switch c.Bucket {
+	case volumesBucket:
+		v := m.loaded(key)
+		var rec volumeRecord
+		if json.Unmarshal(c.Value, &rec) != nil || rec.Use == nil || rec.Use.Spec == nil || !filepath.IsLocal(rec.Staging) {
+			return false
+		}
+		v.volumeRecord = rec
+	case holdersBucket:
+		h := &holder{v: m.loaded(key), started: true, kept: true}
+		if json.Unmarshal(c.Value, &h.holderRecord) != nil || !filepath.IsLocal(h.Target) {
+			return false
+		}
+		h.inUse = h.Phase == StateReady
+		m.index(h)
+	case leftoversBucket:
+		if filepath.IsLocal(c.Name) {
+			m.leftovers[c.Name] = true
+		}
+	}
+	return true
+}
+
+// loaded returns the volume under key, which counts as damaged until its record has been read.
+func (m *Manager) loaded(key string) *vol {
+	v := m.volumes[key]
+	if v == nil {
+		v = newVol(key)
+		v.Use, v.Down, v.Damaged = &use{Spec: &volume.Spec{}}, false, true
+		m.volumes[key] = v
+	}
+	return v
+}
+
+func newVol(key string) *vol {
+	return &vol{key: key, holders: map[string]*holder{}, volumeRecord: volumeRecord{Staging: path.Join(volumesDir, key, "staging"), Down: true}}
+}
+
+// recover allows for whatever may have happened after the record was written. One commit thus
+// covers all the calls of an Acquire or a Release: only a ready holder vouches for its steps.
+func (v *vol) recover() {
+	vouched := false
+	for _, h := range v.holders {
+		if h.Publish.State != stepDone {
+			h.Late = true
+		}
+		if h.Phase == StateReady && h.Publish.State == stepDone {
+			vouched = true
+		} else {
+			h.Publish.State = stepDoubt
+		}
+	}
+	for _, s := range []*step{&v.Attach, &v.Stage} {
+		if !v.Down && (!vouched || s.State == stepNone) {
+			s.State = stepDoubt
+		}
+	}
+}
+
+// The functions below need m.mu, except for locked and update.
+
+func (m *Manager) locked(f func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	f()
+}
+
+// update changes v, and h if it is not nil, in memory. The next save writes them.
+func (m *Manager) update(v *vol, h *holder, f func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	f()
+	v.touch(h)
+}
+
+func (v *vol) touch(h *holder) {
+	v.dirty = true
+	if h != nil && !h.dirty {
+		h.dirty, v.changed = true, append(v.changed, h)
+	}
+}
+
+// absent reports whether there is nothing to remember of the volume.
+func (v *vol) absent() bool { return v.Down && len(v.holders) == 0 && len(v.Former) == 0 }
+
+// save queues what has changed in v, with any further changes, for one commit. It returns the ticket to wait for.
+func (m *Manager) save(v *vol, changes ...store.Change) uint64 {
+	if v.dirty {
+		changes = append(changes, change(volumesBucket, v.key, &v.volumeRecord, v.absent()))
+	}
+	for _, h := range v.changed {
+		h.dirty = false
+		changes = append(changes, change(holdersBucket, v.key+"/"+h.key(), &h.holderRecord, h.gone))
+	}
+	if v.dirty, v.changed = false, nil; len(changes) > 0 {
+		v.ticket = m.store.Write(changes...)
+	}
+	return v.ticket
+}
+
+func change[R any](bucket, name string, record *R, deleted bool) store.Change {
+	c := store.Change{Key: store.Key{Bucket: bucket, Name: name}}
+	if !deleted {
+		var err error
+		if c.Value, err = json.Marshal(record); err != nil {
+			panic(err) // records hold only validated plain data, so this is a bug of ours
+		}
+	}
+	return c
+}
+
+func (m *Manager) index(h *holder) {
+	h.v.holders[h.key()] = h
+	if m.workloads[h.Workload] == nil {
+		m.workloads[h.Workload] = map[string]*holder{}
+	}
+	m.workloads[h.Workload][h.Name] = h
+}
+
+// maxFormer bounds a record. A late mount beyond it is reported as a leftover instead of being undone.
+const maxFormer = 256
+
+// forget removes a holder, and leaves a note of its target if the plugin may not be done with it.
+func (m *Manager) forget(h *holder) {
+	v := h.v
+	h.gone = true
+	delete(v.holders, h.key())
+	v.unspend(h)
+	if delete(m.workloads[h.Workload], h.Name); len(m.workloads[h.Workload]) == 0 {
+		delete(m.workloads, h.Workload)
+	}
+	v.touch(h)
+	note := former{Target: h.Target, Miscounted: h.Miscounted && !v.Down}
+	if h.Late {
+		note.Until = m.cfg.now().Add(noteLife)
+	}
+	if i := v.former(h.Target); i >= 0 {
+		note.Miscounted = note.Miscounted || v.Former[i].Miscounted
+		if !h.Late {
+			note.Until = v.Former[i].Until
+		}
+		v.Former = slices.Delete(v.Former, i, i+1)
+	}
+	if note.Miscounted || !note.Until.IsZero() {
+		v.Former = append(v.Former[max(0, len(v.Former)+1-maxFormer):], note)
+	}
+}
+
+func (v *vol) former(target string) int {
+	return slices.IndexFunc(v.Former, func(f former) bool { return f.Target == target })
+}
+
+func (v *vol) unspend(h *holder) {
+	v.spent = slices.DeleteFunc(v.spent, func(other *holder) bool { return other == h })
+}
+
+// setLeftover records whether unknown content is at a path, and reports whether that is news.
+func (m *Manager) setLeftover(recorded string, present bool) bool {
+	if m.leftovers[recorded] == present {
+		return false
+	}
+	if m.leftovers[recorded] = true; !present {
+		delete(m.leftovers, recorded)
+	}
+	m.store.Write(change(leftoversBucket, recorded, &struct{}{}, !present))
+	return true
+}

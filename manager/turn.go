@@ -1,0 +1,156 @@
+package manager
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/volkit/volkit/volume"
+)
+
+// gate admits one job at a time to a volume.
+type gate struct {
+	turn chan struct{}
+	// stalled is closed while a plugin overruns its step timeout, which frees everyone who waits for it.
+	stalled chan struct{}
+}
+
+// job is the work done in one turn. It runs in a goroutine of its
+// own, so that its caller can leave while a call goes on.
+type job struct {
+	m      *Manager
+	v      *vol
+	use    *use
+	caller context.Context
+	boot   string
+	plugin volume.VolumePlugin // found on first use: what is intact needs none
+
+	republished []*holder // since the last raise
+	repaired    []*holder
+	leftovers   []string // newly found
+}
+
+// pin keeps v, and so its turn, in memory until unpin. Both need m.mu.
+func (m *Manager) pin(v *vol) {
+	if v.pins++; v.gate == nil {
+		v.gate = &gate{turn: make(chan struct{}, 1), stalled: make(chan struct{})}
+	}
+}
+
+func (m *Manager) unpin(v *vol) {
+	if v.pins--; v.pins > 0 {
+		return
+	}
+	if v.gate = nil; v.absent() {
+		delete(m.volumes, v.key)
+	}
+}
+
+var errStalled = fmt.Errorf("%w: the plugin has overrun its step timeout", volume.ErrPending)
+
+// run waits for the turn of v, which the caller has pinned, and does work in it. It returns
+// when the outcome is on disk, or as soon as ctx ends; work that has begun then goes on.
+func (m *Manager) run(ctx context.Context, v *vol, work func(*job) error) error {
+	j, err := m.takeTurn(ctx, v)
+	if err != nil {
+		return err
+	}
+	return j.run(work)
+}
+
+func (m *Manager) takeTurn(ctx context.Context, v *vol) (*job, error) {
+	m.mu.Lock()
+	g := *v.gate
+	m.mu.Unlock()
+	select {
+	case g.turn <- struct{}{}:
+	case <-g.stalled:
+		return nil, errStalled
+	case <-ctx.Done():
+		return nil, fmt.Errorf("%w: %w", volume.ErrPending, ctx.Err())
+	case <-m.ctx.Done():
+		return nil, ErrClosed
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.ctx.Err() != nil {
+		<-g.turn
+		return nil, ErrClosed
+	}
+	m.pin(v)
+	m.jobs.Add(1)
+	return &job{m: m, v: v, use: v.Use, caller: ctx}, nil
+}
+
+func (j *job) run(work func(*job) error) error {
+	m, v := j.m, j.v
+	m.mu.Lock()
+	g := *v.gate
+	m.mu.Unlock()
+	var (
+		done   = make(chan struct{})
+		ticket uint64
+		err    error
+	)
+	go func() {
+		defer m.jobs.Done()
+		if j.boot, err = m.cfg.Mounter.BootID(); err == nil {
+			err = work(j)
+		}
+		m.mu.Lock()
+		ticket = m.save(v)
+		<-g.turn
+		m.unpin(v)
+		m.mu.Unlock()
+		close(done)
+	}()
+	select {
+	case <-done:
+	case <-g.stalled:
+		return errStalled
+	case <-j.caller.Done():
+		return j.caller.Err()
+	case <-m.ctx.Done():
+		return ErrClosed
+	}
+	// Outside the turn, so that the next job's calls overlap this commit.
+	if saveErr := m.store.Wait(j.caller, ticket); err == nil {
+		return saveErr
+	}
+	return err
+}
+
+// update is Manager.update for the job's volume.
+func (j *job) update(h *holder, f func()) { j.m.update(j.v, h, f) }
+
+// flush puts the changes so far on disk without giving up the turn. Only repairs need it.
+func (j *job) flush() error {
+	var ticket uint64
+	j.m.locked(func() { ticket = j.m.save(j.v) })
+	return volume.Postpone(j.m.store.Wait(j.m.ctx, ticket))
+}
+
+// holders returns the holders in the given phase.
+func (j *job) holders(phase State) (list []*holder) {
+	j.m.locked(func() {
+		for _, h := range j.v.holders {
+			if h.Phase == phase {
+				list = append(list, h)
+			}
+		}
+	})
+	return list
+}
+
+// is reports whether h is still in the given phase.
+func (j *job) is(h *holder, phase State) bool {
+	j.m.mu.Lock()
+	defer j.m.mu.Unlock()
+	return !h.gone && h.Phase == phase
+}
+
+// terms returns h's present terms; a repeated Acquire may change them.
+func (j *job) terms(h *holder) terms {
+	j.m.mu.Lock()
+	defer j.m.mu.Unlock()
+	return h.Terms
+}

@@ -1,0 +1,228 @@
+package manager
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+
+	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/volume"
+)
+
+// climb takes each step for h that the kernel does not show intact.
+func (j *job) climb(h *holder) error {
+	v := j.v
+	_, stageErr := j.check(v.Staging, v.Stage)
+	if stageErr != nil && !errors.Is(stageErr, errGone) {
+		return stageErr
+	}
+	seen, targetErr := j.check(h.Target, h.Publish)
+	if targetErr != nil && !errors.Is(targetErr, errGone) {
+		return targetErr
+	}
+	if stageErr != nil || targetErr != nil || !v.Attach.settled(j.boot) {
+		plugin, err := j.findPlugin()
+		if err == nil {
+			err = j.attach(plugin, h)
+		}
+		// A plugin that was found not to stage is asked again: it may have been upgraded.
+		if err == nil && (stageErr != nil || v.Stage.State == stepSkipped) {
+			err = j.stage(plugin, h)
+		}
+		if err == nil && targetErr != nil {
+			seen, err = j.publish(plugin, h)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return j.confine(h, seen)
+}
+
+// take makes a call that builds something, with s in doubt from before it until its caller says otherwise.
+func (j *job) take(op string, h *holder, s *step, ref volume.SecretRef, f func(context.Context, volume.Secret) error) error {
+	if err := j.caller.Err(); err != nil {
+		return err // nobody waits for the result; a repeat resumes here
+	}
+	before := s.State
+	j.update(h, func() { s.State = stepDoubt })
+	// The intent on disk covers steps that were not done, but not doing one again.
+	if before == stepSkipped || before == stepDone {
+		if err := j.flush(); err != nil {
+			return err
+		}
+	}
+	err := j.call(op, h, ref, f)
+	switch {
+	case volume.MayHaveHappened(err):
+		j.update(h, func() { h.Late = true })
+	case err != nil && before == stepNone:
+		j.update(h, func() { s.State = stepNone })
+	}
+	return err
+}
+
+func (j *job) skip(s *step) {
+	if s.State != stepSkipped {
+		j.update(nil, func() { *s = step{State: stepSkipped} })
+	}
+}
+
+func (j *job) attach(plugin volume.VolumePlugin, h *holder) (err error) {
+	v := j.v
+	if v.Attach.State == stepDone && v.Attach.Boot == j.boot {
+		return nil
+	}
+	p, needed := plugin.(volume.Attachable)
+	if needed = needed && !j.given(); needed {
+		if needed, err = j.ask(p.CanAttach); err != nil {
+			return err
+		}
+	}
+	if !needed {
+		j.skip(&v.Attach)
+		return nil
+	}
+	var a volume.Attachment
+	err = j.take("attach", h, &v.Attach, j.use.Spec.Secrets.Attach, func(ctx context.Context, secret volume.Secret) (err error) {
+		a, err = p.Attach(ctx, volume.AttachRequest{Spec: j.use.Spec, Secret: secret})
+		return err
+	})
+	if err == nil {
+		a.PublishContext = maps.Clone(a.PublishContext)
+		j.update(nil, func() { v.Attach, v.Attachment = step{State: stepDone, Boot: j.boot}, a })
+	}
+	return err
+}
+
+func (j *job) given() bool {
+	j.m.mu.Lock()
+	defer j.m.mu.Unlock()
+	return j.v.Given != nil
+}
+
+func (j *job) stage(plugin volume.VolumePlugin, h *holder) (err error) {
+	v := j.v
+	p, needed := plugin.(volume.DeviceMountable)
+	if needed {
+		if needed, err = j.ask(p.CanDeviceMount); err != nil {
+			return err
+		}
+	}
+	if !needed {
+		j.skip(&v.Stage)
+		return nil
+	}
+	if err := j.mkdir(v.Staging); err != nil {
+		return err
+	}
+	before, err := j.inspect(v.Staging)
+	if err != nil {
+		return harmless(err)
+	}
+	if !before.Mounted {
+		j.update(nil, func() { v.Bare = before.FileID })
+	}
+	req := volume.MountDeviceRequest{Spec: j.use.Spec, StagingPath: j.m.abs(v.Staging), Attachment: j.attachment()}
+	err = j.take("stage", h, &v.Stage, j.use.Spec.Secrets.Stage, func(ctx context.Context, secret volume.Secret) error {
+		req.Secret = secret
+		return p.MountDevice(ctx, req)
+	})
+	if err != nil {
+		return err
+	}
+	info, err := j.inspect(v.Staging)
+	done := step{State: stepDone, Boot: j.boot}
+	switch {
+	case err != nil:
+		return err
+	case info.Mounted:
+		if err := j.probe(req.StagingPath); err != nil {
+			return err
+		}
+		done = j.witness(info)
+	case v.Stage.Mounted:
+		return volume.Postpone(fmt.Errorf("%w: the plugin says it staged %q, and the mount that it had there has not come back", errStale, req.StagingPath))
+	}
+	j.update(nil, func() { v.Stage = done })
+	return nil
+}
+
+func (j *job) publish(plugin volume.VolumePlugin, h *holder) (sight, error) {
+	v, t := j.v, j.terms(h)
+	req := volume.SetUpRequest{
+		Spec: j.use.Spec, TargetPath: j.m.abs(h.Target), Attachment: j.attachment(),
+		ReadOnly: t.ReadOnly, WorkloadInfo: t.WorkloadInfo,
+	}
+	req.WorkloadInfo.Name, req.WorkloadInfo.UID = cmp.Or(t.WorkloadInfo.Name, h.Workload), cmp.Or(t.WorkloadInfo.UID, h.Workload)
+	if v.Stage.State == stepDone {
+		req.StagingPath = j.m.abs(v.Staging)
+	}
+	if h.Publish.State != stepNone || req.StagingPath == "" {
+		if err := j.mkdir(v.dir()); err != nil {
+			return sight{}, err
+		}
+	}
+	if h.Publish.owed() {
+		j.update(h, func() { h.Miscounted = true })
+	}
+	err := j.take("publish", h, &h.Publish, t.Secret, func(ctx context.Context, secret volume.Secret) error {
+		req.Secret = secret
+		return plugin.SetUp(ctx, req)
+	})
+	if err != nil {
+		return sight{}, err
+	}
+	seen, err := j.verify(h)
+	if err == nil {
+		j.update(h, func() { h.Publish = j.witness(seen.Info) })
+		j.republished = append(j.republished, h)
+	}
+	return seen, err
+}
+
+// mkdir makes a directory of ours without a look inside, where there may be a hung mount.
+func (j *job) mkdir(recorded string) error {
+	dir := j.m.abs(recorded)
+	err := os.Mkdir(dir, 0o750)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = os.MkdirAll(dir, 0o750)
+	}
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	return volume.Postpone(err)
+}
+
+// confine holds h to its terms, whatever the plugin made of them.
+func (j *job) confine(h *holder, seen sight) error {
+	if h.View == "" || seen.Kind == mount.Missing || seen.ReadOnly && !h.Viewed {
+		return nil
+	}
+	mounter := j.m.cfg.Mounter
+	switch {
+	case seen.Kind == mount.BlockDevice:
+		return refusef(errors.ErrUnsupported, "the plugin gave a writable block device to a read-only holder, and no mount can stop writes to one; use access mode ReadOnlyMany")
+	case seen.Mounted && !seen.linked && !h.Viewed:
+		return j.kernel(func(ctx context.Context) error { return mounter.SetReadOnly(ctx, seen.path) })
+	}
+	// The target is no mount of this holder's own, so others may share it.
+	req := mount.BindRequest{Source: seen.path, Target: j.m.abs(h.View), ReadOnly: true}
+	err := j.kernel(func(ctx context.Context) error {
+		err := mount.EnsureBind(ctx, mounter, req)
+		if errors.Is(err, mount.ErrMounted) { // a view of the target as it was before a repair
+			if err = mounter.Unmount(ctx, mount.UnmountRequest{Target: req.Target, Lazy: true}); err == nil {
+				err = mount.EnsureBind(ctx, mounter, req)
+			}
+		}
+		return err
+	})
+	if err == nil && !h.Viewed {
+		j.update(h, func() { h.Viewed = true })
+	}
+	return err
+}
