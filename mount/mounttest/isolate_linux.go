@@ -81,7 +81,7 @@ func isolate() error {
 	if code < 0 && child.ProcessState != nil {
 		code = 128 + int(child.ProcessState.Sys().(syscall.WaitStatus).Signal())
 	}
-	os.Exit(code)
+	os.Exit(code) //nolint:gocritic // The deferred calls matter only if the program goes on.
 	return nil
 }
 
