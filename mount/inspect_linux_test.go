@@ -136,7 +136,7 @@ func TestAnswersHoldUnderMountChurn(t *testing.T) {
 
 func TestAHungMountCostsOneThreadAndBlocksNothing(t *testing.T) {
 	eachVintage(t, func(t *testing.T, r *rig) {
-		path, kill := r.silentFUSE("v", os.Getuid())
+		path, kill := r.silentFUSE(os.Getuid())
 		err := r.Probe(r.within(50*time.Millisecond), path)
 		require.ErrorIs(t, err, mount.ErrHung)
 		require.ErrorIs(t, err, context.DeadlineExceeded)
@@ -167,7 +167,7 @@ func TestAHungMountCostsOneThreadAndBlocksNothing(t *testing.T) {
 
 func TestALookupInsideAHungMountEndsWithItsContext(t *testing.T) {
 	r := newRig(t, mount.New(mount.Config{}))
-	path, kill := r.silentFUSE("v", os.Getuid())
+	path, kill := r.silentFUSE(os.Getuid())
 	for range 10 {
 		_, err := r.Inspect(r.within(5*time.Millisecond), path+"/inside")
 		require.ErrorIs(t, err, context.DeadlineExceeded)
@@ -180,7 +180,7 @@ func TestALookupInsideAHungMountEndsWithItsContext(t *testing.T) {
 
 func TestADeadMountIsSeenAndCleared(t *testing.T) {
 	eachVintage(t, func(t *testing.T, r *rig) {
-		path, kill := r.silentFUSE("v", os.Getuid())
+		path, kill := r.silentFUSE(os.Getuid())
 		alive := r.info(path)
 		kill()
 		require.ErrorIs(t, r.Probe(r.ctx, path), mount.ErrDead)
@@ -192,7 +192,7 @@ func TestADeadMountIsSeenAndCleared(t *testing.T) {
 
 func TestAMountThatRefusesStatIsSeenAndCleared(t *testing.T) {
 	eachVintage(t, func(t *testing.T, r *rig) {
-		path, _ := r.silentFUSE("v", os.Getuid()+1)
+		path, _ := r.silentFUSE(os.Getuid()+1)
 		_, err := os.Stat(path)
 		require.ErrorIs(t, err, fs.ErrPermission)
 		info := r.info(path)

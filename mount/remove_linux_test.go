@@ -115,7 +115,7 @@ func TestRemoveAllStopsWhenCancelledAndClosesEverything(t *testing.T) {
 }
 
 func BenchmarkRemoveAll(b *testing.B) {
-	for _, depth := range []int{1000, 10000, 100000} {
+	for _, depth := range []int{1000, 10000} {
 		b.Run(fmt.Sprint("depth ", depth), func(b *testing.B) {
 			r := newRig(b, mount.New(mount.Config{}))
 			for b.Loop() {

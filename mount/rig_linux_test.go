@@ -64,8 +64,8 @@ func (r *rig) tmpfs(name string, flags uintptr) string {
 	return r.path(name)
 }
 
-// silentFUSE mounts a filesystem that never answers. It is dead after kill.
-func (r *rig) silentFUSE(name string, owner int) (path string, kill func()) {
+// silentFUSE mounts, at "v", a filesystem that never answers. It is dead after kill.
+func (r *rig) silentFUSE(owner int) (path string, kill func()) {
 	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		mounttest.Skip(r.t, "no /dev/fuse: "+err.Error())
@@ -73,10 +73,10 @@ func (r *rig) silentFUSE(name string, owner int) (path string, kill func()) {
 	kill = sync.OnceFunc(func() { _ = unix.Close(fd) })
 	r.t.Cleanup(kill)
 	options := fmt.Sprintf("fd=%d,rootmode=40000,user_id=%d,group_id=%d", fd, owner, os.Getgid())
-	if err := unix.Mount("silent", r.dir(name), "fuse", 0, options); err != nil {
+	if err := unix.Mount("silent", r.dir("v"), "fuse", 0, options); err != nil {
 		mounttest.Skip(r.t, "cannot mount FUSE: "+err.Error())
 	}
-	return r.path(name), kill
+	return r.path("v"), kill
 }
 
 func (r *rig) bind(source, target string, readOnly bool) string {
