@@ -16,7 +16,7 @@ import (
 )
 
 // failure is why a step failed. It never holds a driver's own error, only scrubbed text.
-type failure struct { //nolint:errname // reads better than failureError
+type failure struct {
 	code      codes.Code
 	text      string
 	cause     error

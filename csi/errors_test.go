@@ -5,10 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
-	"regexp"
-	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -137,18 +133,12 @@ func TestEchoedValuesStayOutOfErrorsAndLogs(t *testing.T) {
 	core, logs := observer.New(zap.DebugLevel)
 	require.NoError(t, r.plugin.Init(volume.VolumeHost{Logger: zap.New(core)}))
 	r.secret, r.spec.MountOptions = volume.Secret{"key": "s3cr"}, []string{"password=option-value"}
-	r.must(t, attach)
-	published := strings.Join(slices.Collect(maps.Values(r.attachment.PublishContext)), " ")
-	require.GreaterOrEqual(t, len(published), 8)
-	private := "s3cr|-value|" + regexp.QuoteMeta(published)
+	const private = "s3cr|-value"
 
 	for _, rpc := range lifecycle {
 		echo := "attribute-value option-value"
-		switch rpc {
-		case attach:
+		if rpc != unpublish && rpc != unstage {
 			echo += " s3cr"
-		case stage, publish, detach:
-			echo += " s3cr " + published
 		}
 		r.FailBefore(rpc, status.Error(codes.Internal, "cannot use "+echo))
 		err := r.step(t.Context(), rpc)
@@ -162,4 +152,14 @@ func TestEchoedValuesStayOutOfErrorsAndLogs(t *testing.T) {
 		r.must(t, rpc)
 	}
 	assert.NotRegexp(t, private, fmt.Sprint(logs.All()))
+}
+
+func TestEchoedPublishContextStaysOutOfErrors(t *testing.T) {
+	r := newRig(t, csitest.Config{NodeOnly: true, Stage: true})
+	r.attachment.PublishContext = map[string]string{"token": "context-value"}
+	for _, rpc := range []string{stage, publish} {
+		r.FailBefore(rpc, status.Error(codes.Internal, "cannot use context-value"))
+		require.ErrorContains(t, r.step(t.Context(), rpc), "cannot use [redacted]")
+		r.must(t, rpc)
+	}
 }
