@@ -12,7 +12,6 @@ require (
 	google.golang.org/grpc v1.85.0
 	google.golang.org/protobuf v1.36.12
 	k8s.io/mount-utils v0.37.2
-	pgregory.net/rapid v1.3.0
 )
 
 require (
