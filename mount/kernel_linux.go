@@ -8,6 +8,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 	mountutils "k8s.io/mount-utils"
@@ -33,9 +34,19 @@ func newKernel(cfg Config) Mounter { return &kernel{utils: cfg.Interface} }
 
 func (k *kernel) has(f feature) bool { return k.lacks&f == 0 }
 
+// bootID is read once, as no process outlives its boot.
+var bootID atomic.Pointer[string]
+
 func (*kernel) BootID() (string, error) {
-	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return strings.TrimSpace(string(id)), err
+	if id := bootID.Load(); id != nil {
+		return *id, nil
+	}
+	data, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	id := strings.TrimSpace(string(data))
+	if err == nil {
+		bootID.Store(&id)
+	}
+	return id, err
 }
 
 // change runs fn on the checked path, once no other change is outstanding there.
