@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -88,6 +89,7 @@ type flight struct {
 	held, failed bool   // a call takes at most one queued hold and one queued failure
 	after        func() // runs once the call is recorded and its volume is free
 
+	overtaken atomic.Bool // its reverse came while it ran, so the caller believes it undone
 	done      chan struct{}
 	abandoned bool // the caller had gone when the call ended; set before done closes
 }
@@ -133,14 +135,17 @@ func (d *Driver) serve(f *flight, handler grpc.UnaryHandler) (any, error) {
 // run judges a call before the scripts see it, so that a scripted failure hides no breach.
 func (d *Driver) run(f *flight, hooks []*hook, handler grpc.UnaryHandler) (any, error) {
 	_, isVolumeCall := f.Request.(volumeRequest)
-	if v, ok := d.volumes.Load(f.Handle); ok && isVolumeCall {
-		f.vol, f.done = v.(*vol), make(chan struct{})
-		if earlier := f.vol.enter(f); earlier != nil {
-			return nil, d.overlap(f, earlier)
+	if isVolumeCall {
+		leave, err := d.enter(f, f.Handle)
+		if err != nil {
+			return nil, err
 		}
-		defer f.vol.leave(f)
+		defer leave()
+		f.vol = d.volume(f.Handle)
 	}
+	unlock := f.vol.lock()
 	refusal := d.report(f, d.judge(f))
+	unlock()
 	if isVolumeCall && f.cfg.Latency > 0 {
 		select {
 		case <-time.After(f.cfg.Latency):
@@ -157,6 +162,10 @@ func (d *Driver) run(f *flight, hooks []*hook, handler grpc.UnaryHandler) (any, 
 		if isVolumeCall && f.vol == nil {
 			return status.Errorf(codes.NotFound, "there is no volume %q", f.Handle)
 		}
+		if err := checkShort(f); err != nil {
+			return err
+		}
+		defer f.vol.lock()()
 		r, err := handler(context.WithValue(d.life, flightKey{}, f), f.Request)
 		if err == nil {
 			reply = r
@@ -164,41 +173,25 @@ func (d *Driver) run(f *flight, hooks []*hook, handler grpc.UnaryHandler) (any, 
 		return err
 	})
 	if f.vol != nil && refusal == nil {
-		d.settle(f, err == nil && f.caller.Err() == nil)
+		d.settle(f, err == nil && f.caller.Err() == nil && !f.overtaken.Load())
 	}
 	return reply, err
 }
 
-// goneWithin is how long the news that a caller gave up may lag behind its next call,
-// which can come on another connection.
-const goneWithin = 250 * time.Millisecond
-
-// overlap answers a call that found its volume busy. It is a breach only if somebody still waits for the earlier call.
-func (d *Driver) overlap(f, earlier *flight) error {
-	select {
-	case <-earlier.caller.Done():
-	case <-time.After(goneWithin):
-	}
-	gone := earlier.caller.Err() != nil
-	select {
-	case <-earlier.done: // an answered call's context ends too
-		gone = earlier.abandoned
-	default:
-	}
-	if gone {
-		return status.Errorf(codes.Aborted, "an earlier %s of this volume is still in progress", earlier.Method)
-	}
-	return d.report(f, broke(codes.Aborted, "a volume takes one call at a time: wait for the answer to %s", earlier.Method))
-}
-
 // breach is a broken rule, and the code that the specification answers it with.
 type breach struct {
-	code codes.Code
-	rule string
+	code      codes.Code
+	rule      string
+	tolerated bool // a habit lets the call act all the same
+}
+
+func (b *breach) toleratedIf(habit bool) *breach {
+	b.tolerated = habit
+	return b
 }
 
 func broke(code codes.Code, format string, args ...any) *breach {
-	return &breach{code, fmt.Sprintf(format, args...)}
+	return &breach{code: code, rule: fmt.Sprintf(format, args...)}
 }
 
 // report records a breach, if there is one, and returns the answer to it.
@@ -213,5 +206,8 @@ func (d *Driver) report(f *flight, b *breach) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.breaches = append(d.breaches, fmt.Errorf("csitest: %s broke a rule of CSI: %s", subject, b.rule))
+	if b.tolerated {
+		return nil
+	}
 	return status.Error(b.code, b.rule)
 }

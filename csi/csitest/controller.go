@@ -18,24 +18,6 @@ type controller struct {
 
 var errOtherSocket = status.Error(codes.Unimplemented, "this service is on the driver's other socket")
 
-func (s controller) ControllerGetCapabilities(ctx context.Context, _ *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
-	if !flightOf(ctx).serves(true) {
-		return nil, errOtherSocket
-	}
-	reply := &csi.ControllerGetCapabilitiesResponse{}
-	add := func(on bool, rpc csi.ControllerServiceCapability_RPC_Type) {
-		if on {
-			reply.Capabilities = append(reply.Capabilities, &csi.ControllerServiceCapability{
-				Type: &csi.ControllerServiceCapability_Rpc{Rpc: &csi.ControllerServiceCapability_RPC{Type: rpc}},
-			})
-		}
-	}
-	add(s.cfg.Attach, csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME)
-	add(s.cfg.PublishReadOnly, csi.ControllerServiceCapability_RPC_PUBLISH_READONLY)
-	add(s.cfg.MultiWriter, csi.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER)
-	return reply, nil
-}
-
 func (controller) ControllerPublishVolume(ctx context.Context, req *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
 	v := flightOf(ctx).vol
 	want := &step{capability: req.GetVolumeCapability(), readOnly: req.GetReadonly()}
@@ -50,9 +32,11 @@ func (controller) ControllerPublishVolume(ctx context.Context, req *csi.Controll
 	return &csi.ControllerPublishVolumeResponse{PublishContext: v.publishContext}, nil
 }
 
-func (controller) ControllerUnpublishVolume(ctx context.Context, _ *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
-	flightOf(ctx).vol.detach()
-	return &csi.ControllerUnpublishVolumeResponse{}, nil
+func (s controller) ControllerUnpublishVolume(ctx context.Context, _ *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
+	v := flightOf(ctx).vol
+	there := v.attached != nil
+	v.detach()
+	return &csi.ControllerUnpublishVolumeResponse{}, s.cfg.undone(there)
 }
 
 func (s *step) same(other *step) bool {

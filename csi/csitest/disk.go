@@ -57,21 +57,15 @@ func (k disk) removeAll(dir string) error {
 	return k.mounter.RemoveAll(context.Background(), dir)
 }
 
-const deviceSize = 16 << 20
-
 // device returns v's block device. A read-only mount does not stop writes to a device, so readers get one of their own.
 func (k disk) device(v *vol, readOnly bool) (string, error) {
 	if k.absent() {
 		return "", nil
 	}
-	machine, ok := k.mounter.(mounttest.Machine)
-	if !ok {
-		return "", status.Error(codes.FailedPrecondition, "block volumes need a mounttest.Machine as the driver's Mounter")
-	}
 	if v.devices[readOnly] == "" {
-		path, err := machine.NewDevice(deviceSize, readOnly)
+		path, err := k.newDevice(v, readOnly)
 		if err != nil {
-			return "", internal(err)
+			return "", err
 		}
 		if v.devices == nil {
 			v.devices = map[bool]string{}
@@ -79,4 +73,25 @@ func (k disk) device(v *vol, readOnly bool) (string, error) {
 		v.devices[readOnly] = path
 	}
 	return v.devices[readOnly], nil
+}
+
+// newDevice makes a device, which if writable starts with the bytes that v was made from.
+func (k disk) newDevice(v *vol, readOnly bool) (string, error) {
+	machine, err := k.machine()
+	if err != nil {
+		return "", err
+	}
+	path, err := machine.NewDevice(v.size.Load(), readOnly)
+	if _, missing := os.Stat(imageOf(v.data)); err == nil && missing == nil && !readOnly {
+		err = copyBytes(imageOf(v.data), machine.Resolve(path))
+	}
+	return path, internal(err)
+}
+
+func (k disk) machine() (mounttest.Machine, error) {
+	machine, ok := k.mounter.(mounttest.Machine)
+	if !ok {
+		return nil, status.Error(codes.FailedPrecondition, "block volumes and DeadServer need a mounttest.Machine as the driver's Mounter")
+	}
+	return machine, nil
 }

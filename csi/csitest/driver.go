@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -54,6 +55,9 @@ type Config struct {
 	// NoMounts makes the driver mount nothing and look at nothing on disk. The other checks stay.
 	NoMounts bool
 
+	// Habits are the ways in which the driver misbehaves.
+	Habits []Habit
+
 	// Latency is added to each volume call.
 	Latency time.Duration
 	// OnCall is told of each volume call as it arrives, on that call's goroutine.
@@ -79,7 +83,8 @@ type Driver struct {
 	calls    []Call
 	counts   map[string]int
 	breaches []error
-	hooks    []*hook // copied on write
+	flights  map[string][]*flight // by subject, oldest first
+	hooks    []*hook              // copied on write
 }
 
 // New starts a driver that is closed with the test. Any breach of the caller's duties fails the test.
@@ -107,7 +112,7 @@ func Start(cfg Config) (*Driver, error) {
 	if err != nil {
 		return nil, fmt.Errorf("csitest: %w", err)
 	}
-	d := &Driver{dir: dir, ownsDir: cfg.Dir == "", counts: map[string]int{}}
+	d := &Driver{dir: dir, ownsDir: cfg.Dir == "", counts: map[string]int{}, flights: map[string][]*flight{}}
 	d.life, d.end = context.WithCancel(context.Background())
 	d.cfg.Store(&cfg)
 	if !cfg.NoMounts {
@@ -127,8 +132,8 @@ func (c *Config) complete() error {
 	}
 	c.Name = cmp.Or(c.Name, "csitest.volkit.dev")
 	c.NodeID = cmp.Or(c.NodeID, "csitest-node")
-	c.Attributes = maps.Clone(c.Attributes)
-	return nil
+	c.Attributes, c.Habits = maps.Clone(c.Attributes), slices.Clone(c.Habits)
+	return checkHabits(c.Habits)
 }
 
 func makeDir(dir string) (string, error) {
@@ -178,7 +183,8 @@ func (d *Driver) Name() string { return d.cfg.Load().Name }
 // may be any text. Calls for handles never added get NOT_FOUND. It panics if Dir is unwritable.
 func (d *Driver) AddVolume(handle string) *volume.Spec {
 	cfg := d.cfg.Load()
-	v := &vol{data: d.DataDir(handle), attributes: cfg.Attributes, targets: map[string]*step{}, tried: map[string]bool{}}
+	v := &vol{data: d.DataDir(handle), attributes: cfg.Attributes, targets: map[string]*step{}, tried: map[string]bool{}, publishes: map[string]int{}}
+	v.size.Store(defaultSize)
 	if v.attributes == nil {
 		v.attributes = map[string]string{"csitest/volume": filepath.Base(v.data)}
 	}

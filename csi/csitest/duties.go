@@ -7,11 +7,13 @@ import (
 	"net/url"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -123,12 +125,33 @@ func checkFields(f *flight) *breach {
 		if staging := req.GetStagingTargetPath(); staging != "" {
 			return cmp.Or(b, checkPath("staging_target_path", staging))
 		}
-		if b == nil && f.cfg.Stage {
+		if b == nil && f.stages() {
 			return tooEarly("staging_target_path is required when the driver stages")
 		}
 		return b
 	case *csi.NodeUnpublishVolumeRequest:
 		return checkPath("target_path", f.Path)
+	}
+	return nil
+}
+
+// checkShort is the refusal of ShortStrings. It is no breach: the specification lets paths be longer.
+func checkShort(f *flight) error {
+	if !f.cfg.has(ShortStrings) {
+		return nil
+	}
+	values := []string{f.Path}
+	if r, ok := f.Request.(interface{ GetStagingTargetPath() string }); ok {
+		values = append(values, r.GetStagingTargetPath())
+	}
+	if r, ok := f.Request.(interface{ GetVolumeContext() map[string]string }); ok {
+		values = slices.AppendSeq(values, maps.Values(r.GetVolumeContext()))
+	}
+	if r, ok := f.Request.(interface{ GetPublishContext() map[string]string }); ok {
+		values = slices.AppendSeq(values, maps.Values(r.GetPublishContext()))
+	}
+	if slices.ContainsFunc(values, func(s string) bool { return len(s) > maxString }) {
+		return status.Errorf(codes.InvalidArgument, "a path or context value is over %d bytes", maxString)
 	}
 	return nil
 }
@@ -249,7 +272,7 @@ func (d *Driver) checkUnstage(ctx context.Context, f *flight) *breach {
 		return nil
 	}
 	if target := d.otherTarget(ctx, f.vol, ""); target != nil {
-		return tooEarly("unpublish every target before unstaging: %q is still published", target.path)
+		return tooEarly("unpublish every target before unstaging: %q is still published", target.path).toleratedIf(f.cfg.has(UnguardedTeardown))
 	}
 	return nil
 }
@@ -260,13 +283,13 @@ func (d *Driver) checkPublish(ctx context.Context, f *flight, req *csi.NodePubli
 		return b
 	}
 	switch staging := req.GetStagingTargetPath(); {
-	case !f.cfg.Stage:
+	case !f.stages():
 	case v.toldStaged == nil:
-		return tooEarly("NodeStageVolume must succeed before a volume is published")
+		return tooEarly("NodeStageVolume must succeed before a volume is published").toleratedIf(f.cfg.has(BindsBareStaging))
 	case v.toldStaged.path != staging:
 		return tooEarly("a volume has one staging path: it is staged at %q, not at %q", v.toldStaged.path, staging)
 	case v.toldStaged.boot != d.disk.boot() && !d.live(ctx, v.staged):
-		return tooEarly("stage again after a reboot: the mount at %q has gone", staging)
+		return tooEarly("stage again after a reboot: the mount at %q has gone", staging).toleratedIf(f.cfg.has(BindsBareStaging))
 	case (v.toldStaged.capability.GetBlock() == nil) != (c.GetBlock() == nil):
 		return tooEarly("publish a volume as it was staged, either block or mount")
 	case staging == f.Path:

@@ -2,6 +2,7 @@ package csitest
 
 import (
 	"context"
+	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -16,16 +17,72 @@ func (s identity) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*cs
 	return &csi.GetPluginInfoResponse{Name: s.cfg.Name, VendorVersion: "1"}, nil
 }
 
-func (s identity) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilitiesRequest) (*csi.GetPluginCapabilitiesResponse, error) {
-	reply := &csi.GetPluginCapabilitiesResponse{}
-	if !s.cfg.NodeOnly {
-		reply.Capabilities = append(reply.Capabilities, &csi.PluginCapability{Type: &csi.PluginCapability_Service_{
-			Service: &csi.PluginCapability_Service{Type: csi.PluginCapability_Service_CONTROLLER_SERVICE},
-		}})
+func (s identity) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {
+	if s.cfg.has(OddCapabilities) {
+		return &csi.ProbeResponse{}, nil
 	}
-	return reply, nil
+	return &csi.ProbeResponse{Ready: wrapperspb.Bool(true)}, nil
 }
 
-func (identity) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {
-	return &csi.ProbeResponse{Ready: wrapperspb.Bool(true)}, nil
+// Capabilities that the specification has dropped, and one that it never had.
+const (
+	nodeVolumeCondition       csi.NodeServiceCapability_RPC_Type       = 4
+	controllerVolumeCondition csi.ControllerServiceCapability_RPC_Type = 11
+	unknownCapability                                                  = 99
+)
+
+// advertise lists the capabilities that are on, in order.
+func advertise[T ~int32, C any](cfg *Config, on map[T]bool, wrap func(T) *C) []*C {
+	var types []T
+	for t, ok := range on {
+		if ok {
+			types = append(types, t)
+		}
+	}
+	slices.Sort(types)
+	var list []*C
+	if cfg.has(OddCapabilities) {
+		types, list = slices.Concat(types, []T{0, unknownCapability}, types), []*C{new(C)}
+	}
+	for _, t := range types {
+		list = append(list, wrap(t))
+	}
+	return list
+}
+
+func (s identity) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilitiesRequest) (*csi.GetPluginCapabilitiesResponse, error) {
+	list := advertise(s.cfg, map[csi.PluginCapability_Service_Type]bool{
+		csi.PluginCapability_Service_CONTROLLER_SERVICE: !s.cfg.NodeOnly,
+	}, func(t csi.PluginCapability_Service_Type) *csi.PluginCapability {
+		return &csi.PluginCapability{Type: &csi.PluginCapability_Service_{Service: &csi.PluginCapability_Service{Type: t}}}
+	})
+	return &csi.GetPluginCapabilitiesResponse{Capabilities: list}, nil
+}
+
+func (s controller) ControllerGetCapabilities(ctx context.Context, _ *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+	if !flightOf(ctx).serves(true) {
+		return nil, errOtherSocket
+	}
+	list := advertise(s.cfg, map[csi.ControllerServiceCapability_RPC_Type]bool{
+		csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME: s.cfg.Attach,
+		csi.ControllerServiceCapability_RPC_PUBLISH_READONLY:         s.cfg.PublishReadOnly,
+		csi.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER: s.cfg.MultiWriter,
+		controllerVolumeCondition:                                    s.cfg.has(OddCapabilities),
+	}, func(t csi.ControllerServiceCapability_RPC_Type) *csi.ControllerServiceCapability {
+		return &csi.ControllerServiceCapability{Type: &csi.ControllerServiceCapability_Rpc{Rpc: &csi.ControllerServiceCapability_RPC{Type: t}}}
+	})
+	return &csi.ControllerGetCapabilitiesResponse{Capabilities: list}, nil
+}
+
+func (s node) NodeGetCapabilities(ctx context.Context, _ *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+	if !flightOf(ctx).serves(false) {
+		return nil, errOtherSocket
+	}
+	list := advertise(s.cfg, map[csi.NodeServiceCapability_RPC_Type]bool{
+		csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME:     s.cfg.Stage,
+		csi.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER: s.cfg.MultiWriter,
+	}, func(t csi.NodeServiceCapability_RPC_Type) *csi.NodeServiceCapability {
+		return &csi.NodeServiceCapability{Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: t}}}
+	})
+	return &csi.NodeGetCapabilitiesResponse{Capabilities: list}, nil
 }

@@ -2,6 +2,8 @@ package csitest
 
 import (
 	"context"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -25,119 +27,183 @@ func (s node) NodeGetInfo(ctx context.Context, _ *csi.NodeGetInfoRequest) (*csi.
 	return &csi.NodeGetInfoResponse{NodeId: s.cfg.NodeID}, nil
 }
 
-func (s node) NodeGetCapabilities(ctx context.Context, _ *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
-	if !flightOf(ctx).serves(false) {
-		return nil, errOtherSocket
-	}
-	reply := &csi.NodeGetCapabilitiesResponse{}
-	add := func(on bool, rpc csi.NodeServiceCapability_RPC_Type) {
-		if on {
-			reply.Capabilities = append(reply.Capabilities, &csi.NodeServiceCapability{
-				Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: rpc}},
-			})
-		}
-	}
-	add(s.cfg.Stage, csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME)
-	add(s.cfg.MultiWriter, csi.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER)
-	return reply, nil
+func (s node) isBlock(c *csi.VolumeCapability) bool {
+	return c.GetBlock() != nil && !s.cfg.has(BlockAsDirectory)
 }
 
 func (s node) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
-	v, c := flightOf(ctx).vol, req.GetVolumeCapability()
-	want := &step{path: req.GetStagingTargetPath(), capability: c, boot: s.d.disk.boot(), bare: c.GetBlock() != nil}
-	if s.d.live(ctx, v.staged) && !v.staged.same(want) {
-		return nil, status.Error(codes.AlreadyExists, "the volume is staged here with another capability")
+	f, c := flightOf(ctx), req.GetVolumeCapability()
+	v := f.vol
+	want := &step{path: f.Path, capability: c, boot: s.d.disk.boot(), bare: s.isBlock(c) || s.cfg.has(StagesNothing, MountsNothing)}
+	if s.d.live(ctx, v.staged) {
+		if !v.staged.same(want) {
+			return nil, status.Error(codes.AlreadyExists, "the volume is staged here with another capability")
+		}
+		if err := s.needShared(ctx, f.Path); err != nil {
+			return nil, err
+		}
 	}
-	var err error
-	if want.bare {
+	err := s.remake(f, f.Path)
+	switch {
+	case err != nil:
+	case s.isBlock(c):
 		_, err = s.d.disk.device(v, false)
-	} else {
-		err = s.bind(ctx, v, mount.BindRequest{Source: v.data, Target: want.path})
+	case !want.bare:
+		err = s.show(ctx, v, mount.BindRequest{Source: v.data, Target: f.Path}, false)
 	}
 	if err != nil {
 		return nil, err
 	}
-	v.staged = want
+	if !f.overtaken.Load() {
+		v.staged = want
+	}
 	return &csi.NodeStageVolumeResponse{}, nil
 }
 
-func (s node) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
-	v, path := flightOf(ctx).vol, req.GetStagingTargetPath()
-	if v.targets[path] == nil {
-		if err := s.unbind(ctx, v, path, mount.UnmountAll); err != nil {
+// remake makes a directory that the caller may have deleted while a late call ran.
+func (s node) remake(f *flight, dir string) error {
+	if !s.cfg.has(LateStage) && !f.overtaken.Load() || s.d.disk.absent() || s.d.disk.mounted(s.d.life, dir) {
+		return nil
+	}
+	return internal(os.MkdirAll(dir, 0o750))
+}
+
+func (s node) NodeUnstageVolume(ctx context.Context, _ *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
+	f := flightOf(ctx)
+	v, staged := f.vol, f.vol.staged.at(f.Path)
+	there := staged && s.d.live(ctx, v.staged) || !s.d.disk.absent() && s.d.disk.mounted(ctx, f.Path)
+	if there {
+		if err := s.needShared(ctx, f.Path); err != nil {
 			return nil, err
 		}
 	}
-	v.unstage(path)
-	return &csi.NodeUnstageVolumeResponse{}, nil
+	if s.cfg.has(CountsPublishes) {
+		for path, n := range v.publishes {
+			if n > 0 {
+				return nil, status.Errorf(codes.FailedPrecondition, "the volume is still published at %q", path)
+			}
+		}
+	}
+	undo := mount.UnmountAll
+	if s.cfg.has(RemovesStaging) {
+		undo = mount.Clear
+	}
+	if v.targets[f.Path] == nil && !s.cfg.has(LeavesStaging) {
+		if err := s.hide(ctx, v, f.Path, undo); err != nil {
+			return nil, err
+		}
+	}
+	v.unstage(f.Path)
+	if staged && s.cfg.has(LosesWrites) {
+		if err := s.d.disk.wipe(v); err != nil {
+			return nil, err
+		}
+	}
+	return &csi.NodeUnstageVolumeResponse{}, s.cfg.undone(there)
+}
+
+// undone is the answer to an undoing that has worked.
+func (c *Config) undone(wasThere bool) error {
+	if !wasThere && c.has(NotFoundWhenGone) {
+		return status.Error(codes.NotFound, "there is nothing to undo")
+	}
+	return nil
 }
 
 func (s node) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
-	v, c := flightOf(ctx).vol, req.GetVolumeCapability()
-	want := &step{path: req.GetTargetPath(), capability: c, readOnly: req.GetReadonly()}
+	f, c := flightOf(ctx), req.GetVolumeCapability()
+	v, late := f.vol, f.overtaken.Load()
+	want := &step{
+		path: f.Path, capability: c, readOnly: req.GetReadonly() && !s.cfg.has(IgnoresReadOnly),
+		boot: s.d.disk.boot(), bare: s.cfg.has(SymlinkTarget, MountsNothing),
+	}
 	mode := c.GetAccessMode().GetMode()
 	single := mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER || mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY
-	switch had := v.targets[want.path]; {
-	case s.d.live(ctx, had) && !had.same(want):
+	repeat, staged := s.d.live(ctx, v.targets[f.Path]), s.d.live(ctx, v.staged)
+	switch {
+	case repeat && !v.targets[f.Path].same(want):
 		return nil, status.Error(codes.AlreadyExists, "the volume is published here with other arguments")
-	case single && s.cfg.SingleTarget && s.d.otherTarget(ctx, v, want.path) != nil:
+	case single && s.cfg.SingleTarget && s.d.otherTarget(ctx, v, f.Path) != nil:
 		return nil, status.Errorf(codes.FailedPrecondition, "a %v volume is published at another target already", mode)
-	case s.cfg.Stage && !s.d.live(ctx, v.staged):
+	case f.stages() && !staged && !late && !s.cfg.has(BindsBareStaging):
 		// No breach: the mount went from outside, perhaps just after the caller looked.
 		return nil, status.Error(codes.FailedPrecondition, "nothing is mounted at the staging path: stage again")
 	}
 
-	bind := mount.BindRequest{Source: v.data, Target: want.path}
-	bind.ReadOnly = want.readOnly || v.attached != nil && v.attached.readOnly || slices.Contains(c.GetMount().GetMountFlags(), "ro") ||
+	bind := mount.BindRequest{Source: v.data, Target: f.Path}
+	bind.ReadOnly = req.GetReadonly() || v.attached != nil && v.attached.readOnly || slices.Contains(c.GetMount().GetMountFlags(), "ro") ||
 		mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY || mode == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
-	if c.GetBlock() != nil {
-		var err error
-		if bind.Source, err = s.d.disk.device(v, bind.ReadOnly); err != nil {
-			return nil, err
-		}
-	} else if s.cfg.Stage {
-		bind.Source = v.staged.path
+	enforce := bind.ReadOnly && !s.cfg.has(IgnoresReadOnly)
+	if !s.isBlock(c) {
+		bind.ReadOnly = enforce
 	}
-	if err := s.bind(ctx, v, bind); err != nil {
+	err := s.remake(f, filepath.Dir(f.Path))
+	switch {
+	case err != nil:
+	case s.cfg.has(UnsharedTargets) && !repeat && !(s.isBlock(c) && enforce):
+		bind.Source, err = s.d.disk.private(v, s.isBlock(c))
+	case s.isBlock(c):
+		bind.Source, err = s.d.disk.device(v, enforce)
+	case f.stages() && !want.bare && (staged && !v.staged.bare || !staged && !late):
+		bind.Source = req.GetStagingTargetPath()
+	}
+	if err == nil {
+		err = s.show(ctx, v, bind, true)
+	}
+	if err != nil {
 		return nil, err
 	}
-	v.targets[want.path], v.lastPublished = want, c
+	if !repeat {
+		v.publishes[f.Path]++
+	}
+	if !late {
+		v.targets[f.Path], v.lastPublished = want, c
+	}
 	return &csi.NodePublishVolumeResponse{}, nil
 }
 
-func (s node) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
-	v, path := flightOf(ctx).vol, req.GetTargetPath()
-	if !v.staged.at(path) {
-		if err := s.unbind(ctx, v, path, mount.Clear); err != nil {
+// stages says whether the call's volume is staged before it is published.
+func (f *flight) stages() bool { return f.cfg.Stage }
+
+func (s node) NodeUnpublishVolume(ctx context.Context, _ *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+	f := flightOf(ctx)
+	v := f.vol
+	count, known := v.publishes[f.Path]
+	if !known && s.cfg.has(UnknownTargetFails) {
+		return nil, status.Errorf(codes.Internal, "%q was never published", f.Path)
+	}
+	there := s.d.live(ctx, v.targets[f.Path]) || !s.d.disk.absent() && s.d.disk.mounted(ctx, f.Path)
+	undo := mount.Clear
+	switch {
+	case s.cfg.has(StacksMounts):
+		undo = peel
+	case s.cfg.has(LeavesTarget):
+		undo = mount.UnmountAll
+	}
+	if !v.staged.at(f.Path) && !s.cfg.has(LeavesMount) {
+		if err := s.hide(ctx, v, f.Path, undo); err != nil {
 			return nil, err
 		}
 	}
-	delete(v.targets, path)
-	return &csi.NodeUnpublishVolumeResponse{}, nil
-}
-
-func (s node) bind(ctx context.Context, v *vol, req mount.BindRequest) error {
-	if !s.d.disk.absent() {
-		if err := mount.EnsureBind(ctx, s.d.disk.mounter, req); err != nil {
-			return internal(err)
+	delete(v.targets, f.Path)
+	if count > 0 {
+		v.publishes[f.Path] = 0
+		if s.cfg.has(CountsPublishes) {
+			v.publishes[f.Path] = count - 1
 		}
 	}
-	s.d.owners.Store(req.Target, v)
-	return nil
+	if there && !f.stages() && s.cfg.has(LosesWrites) && s.d.otherTarget(ctx, v, "") == nil {
+		if err := s.d.disk.wipe(v); err != nil {
+			return nil, err
+		}
+	}
+	return &csi.NodeUnpublishVolumeResponse{}, s.cfg.undone(there)
 }
 
-// unbind undoes v's mount at path. Another volume's stays: v is not there, which is all that was asked.
-func (s node) unbind(ctx context.Context, v *vol, path string, undo func(context.Context, mount.Mounter, string) error) error {
-	if s.d.taken(ctx, v, path) {
+// internal makes an INTERNAL answer of an error, if there is one.
+func internal(err error) error {
+	if err == nil {
 		return nil
 	}
-	if !s.d.disk.absent() {
-		if err := undo(ctx, s.d.disk.mounter, path); err != nil {
-			return internal(err)
-		}
-	}
-	s.d.owners.Delete(path)
-	return nil
+	return status.Error(codes.Internal, err.Error())
 }
-
-func internal(err error) error { return status.Error(codes.Internal, err.Error()) }

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
@@ -57,6 +59,7 @@ func (d *Driver) RestartWith(change func(*Config)) error {
 		return errors.New("csitest: the driver is closed: use Stop for an outage")
 	}
 	cfg := *d.cfg.Load()
+	cfg.Attributes, cfg.Habits = maps.Clone(cfg.Attributes), slices.Clone(cfg.Habits) // calls in progress read the old ones
 	change(&cfg)
 	if err := cfg.complete(); err != nil {
 		return err

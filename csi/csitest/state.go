@@ -3,17 +3,23 @@ package csitest
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/volkit/volkit/mount/mounttest"
 )
 
-// vol is a volume. All below busy belongs to the call that has entered.
+const defaultSize = 16 << 20
+
+// vol is a volume. Calls that the driver lets overlap take turns at mu, which guards all below it.
 type vol struct {
 	data       string
 	attributes map[string]string
+	size       atomic.Int64
+	server     atomic.Pointer[mounttest.Server]
 
-	mu   sync.Mutex
-	busy *flight
+	mu sync.Mutex
 
 	// What the driver did. Mounts may have gone since: ask Driver.live.
 	attachments    int
@@ -21,6 +27,7 @@ type vol struct {
 	publishContext map[string]string
 	staged         *step
 	targets        map[string]*step
+	publishes      map[string]int // by each target ever published, those not yet undone
 	lastPublished  *csi.VolumeCapability
 	devices        map[bool]string // by read-only
 
@@ -39,27 +46,26 @@ type step struct {
 	bare       bool // it mounted nothing, so only a reboot undoes it
 }
 
-// enter takes the volume for f, or returns the call that has it.
-func (v *vol) enter(f *flight) (earlier *flight) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if earlier = v.busy; earlier == nil {
-		v.busy = f
+func (d *Driver) volume(handle string) *vol {
+	if v, ok := d.volumes.Load(handle); ok {
+		return v.(*vol)
 	}
-	return earlier
+	return nil
 }
 
-func (v *vol) leave(f *flight) {
+// lock takes the volume, if there is one.
+func (v *vol) lock() (unlock func()) {
+	if v == nil {
+		return func() {}
+	}
 	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.busy = nil
-	f.abandoned = f.caller.Err() != nil
-	close(f.done)
+	return v.mu.Unlock
 }
 
 // settle notes what the caller has learnt from a call, which a script may have made differ from what was done.
 func (d *Driver) settle(f *flight, toldOK bool) {
 	v := f.vol
+	defer v.lock()()
 	if _, ok := f.Request.(*csi.NodePublishVolumeRequest); ok {
 		v.tried[f.Path] = true
 	}
