@@ -1,0 +1,106 @@
+package volumetest
+
+import (
+	"testing"
+	"time"
+
+	"github.com/volkit/volkit/mount/mounttest"
+	"github.com/volkit/volkit/volume"
+)
+
+// Config tells Run how to make the plugin and its volumes. New and Spec are required.
+type Config struct {
+	// New returns a new instance that has not been initialised. To test a restart it is called
+	// again with the same m, which can be a map key. Whatever mounts on the plugin's behalf,
+	// such as a driver, must do so through m: that is how the suite injects failures.
+	New func(t *testing.T, m mounttest.Machine) volume.VolumePlugin
+	// Spec returns a fresh, empty, writable volume each time; p is initialised. The volume is a
+	// directory or a file. If it is read-only by nature, set ReadOnly, and no data is checked.
+	// If it takes only one holder, set the access mode ReadWriteOncePod.
+	Spec func(t *testing.T, m mounttest.Machine, p volume.VolumePlugin) *volume.Spec
+	// Machine makes the machine for each check. The default is the fake; mounttest.Kernel gives real mounts.
+	Machine func(testing.TB) mounttest.Machine
+	// Secret is sent with every step that takes one. The default is a made-up one.
+	// Values shorter than 6 bytes are not looked for in logs and errors, as they turn up by chance.
+	Secret volume.Secret
+}
+
+// Run checks a plugin against the rules in the package comment. Each check is a subtest,
+// with a machine and a plugin of its own. They run one after another.
+func Run(t *testing.T, cfg Config) {
+	t.Helper()
+	if cfg.New == nil || cfg.Spec == nil {
+		t.Fatal("volumetest.Run needs Config.New and Config.Spec")
+	}
+	for _, c := range checks {
+		t.Run(c.name, func(t *testing.T) {
+			c.on(newRig(t, cfg, 10*time.Second, func(report string) { t.Fatal(report) }))
+		})
+	}
+}
+
+// check is one scenario. A failure in it is put down to its rule, unless it breaks one that holds everywhere.
+type check struct {
+	name string
+	rule rule
+	run  func(*rig)
+}
+
+// checks is the suite. A check of an optional interface skips itself where the plugin lacks that.
+var checks = []check{
+	{"Identity", ruleIdentity, checkIdentity},
+	{"Lifecycle", ruleLifecycle, checkLifecycle},
+	{"Repeats", ruleIdempotence, checkRepeats},
+	{"NeverStarted", ruleUndo, checkNeverStarted},
+	{"HalfFinished", ruleUndo, checkHalfFinished},
+	{"Retry", ruleRetry, checkRetry},
+	{"Restart", ruleRestart, checkRestart},
+	{"Reboot", ruleRestart, checkReboot},
+	{"ReadOnly", ruleReadOnly, checkReadOnly},
+	{"Holders", ruleIsolation, checkHolders},
+	{"Volumes", ruleIsolation, checkVolumes},
+	{"Data", ruleData, checkData},
+	{"Cancelled", ruleContext, checkCancelled},
+	{"Interrupted", ruleContext, checkInterrupted},
+}
+
+func (c check) on(r *rig) {
+	r.rule = c.rule
+	r.start()
+	c.run(r)
+	r.stop()
+	r.keepsSecrets("the plugin", nil)
+}
+
+// rule is a duty of plugins, and the usual way to meet it.
+type rule struct{ name, duty, mend string }
+
+var (
+	ruleIdentity = rule{"identity", "a plugin has one name, claims only its own specs, and can be initialised again",
+		"return a constant from GetPluginName, compare spec.Driver with it in CanSupport, and let Init only store the host"}
+	ruleLifecycle = rule{"lifecycle", "each step works on a fresh volume, and one that reports success has done its work",
+		"mount through the host's Mounter and return its errors; if targets are not mounts, say so with Traits.Unmounted"}
+	ruleIdempotence = rule{"idempotence", "a repeated step succeeds, keeps the data and adds no mount",
+		"look before acting: use mount.EnsureBind, mount.EnsureMount and mount.Clear, and take \"already done\" for success"}
+	ruleUndo = rule{"undo", "an inverse succeeds after a step that half finished or never started",
+		"undo whatever is there, and take a missing path, mount or attachment for success, as mount.Clear does"}
+	ruleRetry = rule{"retry", "a step that failed can be repeated",
+		"expect what an earlier try left, such as a bare mount point, and finish the work; do not take it for the work"}
+	ruleRestart = rule{"restart", "a new instance carries on where the old one stopped, also after a reboot",
+		"keep nothing about volumes in memory alone, and ask the Mounter, not a record, what is mounted"}
+	ruleReadOnly = rule{"read-only", "a read-only holder cannot write",
+		"pass SetUpRequest.IsReadOnly(), which heeds the spec and the access mode too, to the target's mount"}
+	ruleIsolation = rule{"isolation", "holders, and volumes, do not disturb each other",
+		"let SetUp and TearDown change only their own target, keep each volume's data apart, and guard shared state with a lock"}
+	ruleData = rule{"data", "data outlives its holders, unless the volume is ephemeral: then it must not",
+		"delete data in TearDown if, and only if, Describe returns Traits.Ephemeral"}
+	ruleContext = rule{"context", "a step returns when its context ends, with an error that wraps the context's",
+		"check ctx.Err() first, pass ctx to every call that can block, and wrap errors with %w"}
+	ruleCleanUp = rule{"clean-up", "the inverses leave no mount and no target",
+		"undo every mount that the step makes, and return the Mounter's errors; mount.Clear removes a target and all its layers"}
+	ruleNoEffect = rule{"no effect", "an error that claims to have had no effect had none",
+		"use volume.Refuse and volume.Postpone only before the first change; after it, return a plain error so that the caller undoes the step"}
+	ruleSecrecy = rule{"secrecy", "no secret reaches a log or an error",
+		"print a volume.Secret whole, which hides it, never its values; mask them in what another program says"}
+	ruleSpec = rule{"spec", "a plugin does not change the spec that it is given", "work on spec.Clone()"}
+)
