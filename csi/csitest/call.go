@@ -1,10 +1,12 @@
 package csitest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -16,13 +18,19 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 )
 
-// Call is one request to the driver. A volume call is one whose request has a volume id.
+// Call is one request to the driver. All are volume calls but those that ask
+// about the driver itself: its identity, capabilities and node.
 type Call struct {
 	// Method is the name in CSI, such as "NodeStageVolume".
 	Method string
-	// Handle is the volume id.
+	// Handle is the volume id; for CreateSnapshot, the source's.
 	Handle string
-	// Path is the target of a publish or unpublish, and the staging path of a stage or unstage.
+	// Name is the name of the volume, snapshot or group to create.
+	Name string
+	// Snapshot is the id of the snapshot or group.
+	Snapshot string
+	// Path is the target of a publish or unpublish, the staging path of a stage or unstage,
+	// and the volume's path for stats, health and expansion.
 	Path string
 	// Request is what was sent, secrets included. Do not change it.
 	Request proto.Message
@@ -32,14 +40,34 @@ type Call struct {
 
 type volumeRequest interface{ GetVolumeId() string }
 
+type namedRequest interface{ GetName() string }
+
+// aboutDriver says whether a call asks about the driver itself.
+func (c Call) aboutDriver() bool {
+	return services[c.Method] == &csi.Identity_ServiceDesc || c.Method == "NodeGetInfo" || strings.HasSuffix(c.Method, "GetCapabilities")
+}
+
 func newCall(fullMethod string, req proto.Message) Call {
 	call := Call{Method: path.Base(fullMethod), Request: req}
-	if r, ok := req.(volumeRequest); ok {
+	switch r := req.(type) {
+	case volumeRequest:
 		call.Handle = r.GetVolumeId()
+	case *csi.CreateSnapshotRequest:
+		call.Handle, call.Name = r.GetSourceVolumeId(), r.GetName()
+	case namedRequest:
+		call.Name = r.GetName()
+	case interface{ GetSnapshotId() string }:
+		call.Snapshot = r.GetSnapshotId()
+	case interface{ GetGroupSnapshotId() string }:
+		call.Snapshot = r.GetGroupSnapshotId()
 	}
 	switch r := req.(type) {
 	case interface{ GetTargetPath() string }:
 		call.Path = r.GetTargetPath()
+	case interface{ GetVolumePath() string }:
+		call.Path = r.GetVolumePath()
+	case *csi.NodeGetVolumeHealthRequest:
+		call.Path = r.GetVolumePublishPath()
 	case interface{ GetStagingTargetPath() string }:
 		call.Path = r.GetStagingTargetPath()
 	}
@@ -64,7 +92,7 @@ func (d *Driver) Count(method string) int {
 // services maps each method to its service.
 var services = func() map[string]*grpc.ServiceDesc {
 	m := map[string]*grpc.ServiceDesc{}
-	for _, service := range []*grpc.ServiceDesc{&csi.Identity_ServiceDesc, &csi.Controller_ServiceDesc, &csi.Node_ServiceDesc} {
+	for _, service := range []*grpc.ServiceDesc{&csi.Identity_ServiceDesc, &csi.Controller_ServiceDesc, &csi.GroupController_ServiceDesc, &csi.Node_ServiceDesc} {
 		for _, method := range service.Methods {
 			m[method.MethodName] = service
 		}
@@ -102,7 +130,7 @@ var errClosed = status.Error(codes.Unavailable, "the driver is closed")
 
 // serve counts and records a call around run.
 func (d *Driver) serve(f *flight, handler grpc.UnaryHandler) (any, error) {
-	_, isVolumeCall := f.Request.(volumeRequest)
+	isVolumeCall := !f.aboutDriver()
 	d.mu.Lock()
 	if d.life.Err() != nil {
 		d.mu.Unlock()
@@ -134,19 +162,24 @@ func (d *Driver) serve(f *flight, handler grpc.UnaryHandler) (any, error) {
 
 // run judges a call before the scripts see it, so that a scripted failure hides no breach.
 func (d *Driver) run(f *flight, hooks []*hook, handler grpc.UnaryHandler) (any, error) {
-	_, isVolumeCall := f.Request.(volumeRequest)
-	if isVolumeCall {
-		leave, err := d.enter(f, f.Handle)
+	if subject := d.subject(f); subject != "" {
+		leave, err := d.enter(f, subject)
 		if err != nil {
 			return nil, err
 		}
 		defer leave()
+	}
+	_, needsVolume := f.Request.(volumeRequest)
+	if needsVolume {
+		if err := d.admitEphemeral(f); err != nil {
+			return nil, err
+		}
 		f.vol = d.volume(f.Handle)
 	}
 	unlock := f.vol.lock()
 	refusal := d.report(f, d.judge(f))
 	unlock()
-	if isVolumeCall && f.cfg.Latency > 0 {
+	if !f.aboutDriver() && f.cfg.Latency > 0 {
 		select {
 		case <-time.After(f.cfg.Latency):
 		case <-d.life.Done():
@@ -159,7 +192,7 @@ func (d *Driver) run(f *flight, hooks []*hook, handler grpc.UnaryHandler) (any, 
 		if refusal != nil {
 			return refusal
 		}
-		if isVolumeCall && f.vol == nil {
+		if needsVolume && f.vol == nil && f.Method != "DeleteVolume" {
 			return status.Errorf(codes.NotFound, "there is no volume %q", f.Handle)
 		}
 		if err := checkShort(f); err != nil {
@@ -202,6 +235,8 @@ func (d *Driver) report(f *flight, b *breach) error {
 	subject := f.Method
 	if f.Handle != "" {
 		subject += fmt.Sprintf(" of volume %q", f.Handle)
+	} else if id := cmp.Or(f.Name, f.Snapshot); id != "" {
+		subject += fmt.Sprintf(" of %q", id)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/volkit/volkit/mount/mounttest"
 )
 
 // copyTree copies a directory's files, directories and symlinks into dst, with their modes.
@@ -94,3 +96,56 @@ func (k disk) wipe(v *vol) error {
 
 // imageOf names the file beside a volume's or snapshot's directory that holds its bytes as a block device.
 func imageOf(dir string) string { return dir + ".img" }
+
+// save copies what v holds to dir. The caller holds v's lock.
+func (k disk) save(v *vol, dir string) error {
+	err := k.copy(v.data, dir)
+	if machine, ok := k.mounter.(mounttest.Machine); ok && err == nil && v.devices[false] != "" {
+		return internal(errors.Join(os.RemoveAll(imageOf(dir)), copyBytes(machine.Resolve(v.devices[false]), imageOf(dir))))
+	}
+	return err
+}
+
+// copy copies a volume's or snapshot's directory, and its image if it has one.
+func (k disk) copy(from, to string) error {
+	if k.absent() {
+		return nil
+	}
+	err := copyTree(from, to)
+	if _, missing := os.Stat(imageOf(from)); err == nil && missing == nil {
+		err = copyBytes(imageOf(from), imageOf(to))
+	}
+	return internal(err)
+}
+
+// discard deletes a volume's or snapshot's directory and image.
+func (k disk) discard(dir string) error {
+	return internal(errors.Join(k.removeAll(dir), os.RemoveAll(imageOf(dir))))
+}
+
+// growDevices gives v's devices its size where they are files, as on the fake.
+func (k disk) growDevices(v *vol) error {
+	for _, device := range v.devices {
+		path := k.mounter.(mounttest.Machine).Resolve(device)
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+			if err := os.Truncate(path, v.size.Load()); err != nil {
+				return internal(err)
+			}
+		}
+	}
+	return nil
+}
+
+// usage counts the bytes and files in v's directory. Files that go meanwhile are left out.
+func usage(v *vol) (size, files int64) {
+	_ = filepath.Walk(v.data, func(_ string, info fs.FileInfo, err error) error {
+		if err == nil {
+			files++
+			if info.Mode().IsRegular() {
+				size += info.Size()
+			}
+		}
+		return nil
+	})
+	return size, files
+}

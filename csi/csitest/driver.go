@@ -1,7 +1,6 @@
 package csitest
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -10,59 +9,13 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
-	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/mount/mounttest"
 	"github.com/volkit/volkit/volume"
 )
-
-// Config describes a driver. The zero value is one that only publishes, on a fake of its own.
-type Config struct {
-	// Name defaults to "csitest.volkit.dev".
-	Name string
-	// NodeID defaults to "csitest-node".
-	NodeID string
-	// Mounter makes the binds. Share it with the code under test, which otherwise cannot see a fake's mounts.
-	Mounter mount.Mounter
-	// Dir holds the volumes' data and the sockets. The default is a short temporary directory, removed on Close.
-	Dir string
-	// Attributes is the volume context of each volume added, which callers must pass unchanged.
-	// Nil means one entry of the driver's choice.
-	Attributes map[string]string
-
-	// Attach advertises PUBLISH_UNPUBLISH_VOLUME.
-	Attach bool
-	// Stage advertises STAGE_UNSTAGE_VOLUME.
-	Stage bool
-	// MultiWriter advertises SINGLE_NODE_MULTI_WRITER.
-	MultiWriter bool
-	// PublishReadOnly advertises PUBLISH_READONLY.
-	PublishReadOnly bool
-
-	// NodeOnly leaves out the Controller service. Volumes may have been attached
-	// elsewhere, so any publish context is accepted.
-	NodeOnly bool
-	// Split serves Controller on a second socket.
-	Split bool
-	// SingleTarget refuses a second target of a SINGLE_NODE_WRITER or SINGLE_NODE_READER_ONLY volume with
-	// FAILED_PRECONDITION, as the specification says. Drivers written for kubelet admit it, which is the default.
-	SingleTarget bool
-	// NoMounts makes the driver mount nothing and look at nothing on disk. The other checks stay.
-	NoMounts bool
-
-	// Habits are the ways in which the driver misbehaves.
-	Habits []Habit
-
-	// Latency is added to each volume call.
-	Latency time.Duration
-	// OnCall is told of each volume call as it arrives, on that call's goroutine.
-	OnCall func(Call)
-}
 
 // Driver is a running CSI driver. Its methods are safe for concurrent use.
 type Driver struct {
@@ -75,6 +28,14 @@ type Driver struct {
 	running sync.WaitGroup
 	volumes sync.Map // handle to *vol
 	owners  sync.Map // staging or target path to *vol
+
+	// Locks nest in this order: creating, a volume's, catalog.
+	creating  sync.Mutex // held by a call that makes a volume or snapshot
+	catalog   sync.Mutex // guards snapshots and groups, and makes one step of a limit's check and use
+	snapshots map[string]*snapshot
+	groups    map[string]*group
+	named     sync.Map // name to *vol
+	issued    atomic.Int64
 
 	serving sync.Mutex // guards stops, and orders Stop, Restart and Close
 	stops   []func()
@@ -113,6 +74,7 @@ func Start(cfg Config) (*Driver, error) {
 		return nil, fmt.Errorf("csitest: %w", err)
 	}
 	d := &Driver{dir: dir, ownsDir: cfg.Dir == "", counts: map[string]int{}, flights: map[string][]*flight{}}
+	d.snapshots, d.groups = map[string]*snapshot{}, map[string]*group{}
 	d.life, d.end = context.WithCancel(context.Background())
 	d.cfg.Store(&cfg)
 	if !cfg.NoMounts {
@@ -124,16 +86,6 @@ func Start(cfg Config) (*Driver, error) {
 		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
-}
-
-func (c *Config) complete() error {
-	if c.NodeOnly && c.Split {
-		return errors.New("csitest: NodeOnly leaves no Controller for Split to serve: set only one")
-	}
-	c.Name = cmp.Or(c.Name, "csitest.volkit.dev")
-	c.NodeID = cmp.Or(c.NodeID, "csitest-node")
-	c.Attributes, c.Habits = maps.Clone(c.Attributes), slices.Clone(c.Habits)
-	return checkHabits(c.Habits)
 }
 
 func makeDir(dir string) (string, error) {
@@ -183,18 +135,29 @@ func (d *Driver) Name() string { return d.cfg.Load().Name }
 // may be any text. Calls for handles never added get NOT_FOUND. It panics if Dir is unwritable.
 func (d *Driver) AddVolume(handle string) *volume.Spec {
 	cfg := d.cfg.Load()
-	v := &vol{data: d.DataDir(handle), attributes: cfg.Attributes, targets: map[string]*step{}, tried: map[string]bool{}, publishes: map[string]int{}}
-	v.size.Store(defaultSize)
-	if v.attributes == nil {
-		v.attributes = map[string]string{"csitest/volume": filepath.Base(v.data)}
-	}
-	if !d.disk.absent() {
-		if err := os.MkdirAll(v.data, 0o750); err != nil {
-			panic(fmt.Errorf("csitest: add volume: %w", err))
-		}
+	v, err := d.newVolume(cfg, handle)
+	if err != nil {
+		panic(fmt.Errorf("csitest: add volume: %w", err))
 	}
 	kept, _ := d.volumes.LoadOrStore(handle, v)
 	return &volume.Spec{Driver: cfg.Name, Handle: handle, Attributes: maps.Clone(kept.(*vol).attributes)}
+}
+
+// newVolume makes an empty volume that the driver does not list yet.
+func (d *Driver) newVolume(cfg *Config, handle string) (*vol, error) {
+	v := &vol{
+		handle: handle, data: d.DataDir(handle), attributes: cfg.Attributes,
+		targets: map[string]*step{}, tried: map[string]bool{}, publishes: map[string]int{},
+	}
+	v.size.Store(defaultSize)
+	v.nodeSize.Store(defaultSize)
+	if v.attributes == nil {
+		v.attributes = map[string]string{"csitest/volume": filepath.Base(v.data)}
+	}
+	if d.disk.absent() {
+		return v, nil
+	}
+	return v, os.MkdirAll(v.data, 0o750)
 }
 
 // DataDir returns the directory where a volume's files really are.

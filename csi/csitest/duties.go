@@ -28,20 +28,37 @@ var secretKey = regexp.MustCompile(`^[A-Za-z0-9._-]+$`)
 // judge returns the first of the caller's duties that a call breaks, or nil.
 // Rules quote no secret, mount flag or context value.
 func (d *Driver) judge(f *flight) *breach {
-	if b := cmp.Or(checkAuthority(f.caller), checkOffered(f), checkFields(f)); b != nil || f.vol == nil {
+	if b := cmp.Or(checkAuthority(f.caller), checkOffered(f), checkFields(f), checkProvisioningFields(f)); b != nil {
 		return b
+	}
+	if f.vol == nil {
+		return d.checkCatalog(f)
 	}
 	switch req := f.Request.(type) {
 	case *csi.ControllerPublishVolumeRequest:
-		return checkVolumeContext(f.vol, req.GetVolumeContext())
+		return cmp.Or(checkPersistent(f), checkVolumeContext(f.vol, req.GetVolumeContext()))
 	case *csi.ControllerUnpublishVolumeRequest:
 		return d.checkDetach(d.life, f.vol)
 	case *csi.NodeStageVolumeRequest:
-		return d.checkStage(d.life, f, req)
+		return cmp.Or(checkPersistent(f), d.checkStage(d.life, f, req))
 	case *csi.NodeUnstageVolumeRequest:
 		return d.checkUnstage(d.life, f)
 	case *csi.NodePublishVolumeRequest:
 		return d.checkPublish(d.life, f, req)
+	case *csi.ValidateVolumeCapabilitiesRequest:
+		return checkVolumeContext(f.vol, req.GetVolumeContext())
+	case *csi.DeleteVolumeRequest:
+		if use := d.use(d.life, f.vol); use != "" {
+			return tooEarly("delete a volume only when it is out of use: it is still %s", use).toleratedIf(f.cfg.has(UnguardedTeardown))
+		}
+	case *csi.ControllerExpandVolumeRequest:
+		if use := d.use(d.life, f.vol); use != "" && f.cfg.Expansion == ExpandOffline && req.GetCapacityRange().GetRequiredBytes() > f.vol.size.Load() {
+			return tooEarly("with OFFLINE expansion, grow a volume only when it is out of use: it is still %s", use)
+		}
+	case *csi.NodeExpandVolumeRequest:
+		return cmp.Or(checkNodeExpand(f, req), checkVolumePath(f, req.GetStagingTargetPath()))
+	case *csi.NodeGetVolumeStatsRequest:
+		return checkVolumePath(f, req.GetStagingTargetPath())
 	}
 	return nil
 }
@@ -56,28 +73,55 @@ func checkAuthority(ctx context.Context) *breach {
 }
 
 func checkOffered(f *flight) *breach {
-	service := services[f.Method]
-	if service == &csi.Controller_ServiceDesc && f.cfg.NodeOnly {
-		return broke(codes.Unimplemented, "call Controller only if the driver advertises CONTROLLER_SERVICE")
-	}
-	offered := false
-	switch f.Method {
-	case "GetPluginInfo", "GetPluginCapabilities", "Probe", "NodeGetInfo", "NodeGetCapabilities", "ControllerGetCapabilities":
-		return nil // on either socket: asking is the only way to learn what it serves
-	case "NodePublishVolume", "NodeUnpublishVolume", "ValidateVolumeCapabilities":
-		offered = true
-	case "NodeStageVolume", "NodeUnstageVolume":
-		offered = f.cfg.Stage
-	case "ControllerPublishVolume", "ControllerUnpublishVolume":
-		offered = f.cfg.Attach
-	}
+	service, c := services[f.Method], f.cfg
+	controller := service == &csi.Controller_ServiceDesc || service == &csi.GroupController_ServiceDesc
 	switch {
-	case !offered:
+	case controller && c.NodeOnly:
+		return broke(codes.Unimplemented, "call Controller only if the driver advertises CONTROLLER_SERVICE")
+	case service == &csi.GroupController_ServiceDesc && !c.GroupSnapshots:
+		return broke(codes.Unimplemented, "call GroupController only if the driver advertises GROUP_CONTROLLER_SERVICE")
+	case f.aboutDriver():
+		return nil // on either socket: asking is the only way to learn what it serves
+	case !c.offers(f.Method):
 		return broke(codes.Unimplemented, "send a call only if the driver advertises its capability")
-	case !f.serves(service == &csi.Controller_ServiceDesc):
+	case !f.serves(controller):
 		return broke(codes.Unimplemented, "send a call to the socket that serves %s", service.ServiceName)
 	}
 	return nil
+}
+
+func (c *Config) offers(method string) bool {
+	switch method {
+	case "NodePublishVolume", "NodeUnpublishVolume", "ValidateVolumeCapabilities":
+		return true
+	case "NodeStageVolume", "NodeUnstageVolume":
+		return c.Stage
+	case "ControllerPublishVolume", "ControllerUnpublishVolume":
+		return c.Attach
+	case "CreateVolume", "DeleteVolume":
+		return c.Create
+	case "ListVolumes":
+		return c.List
+	case "GetCapacity":
+		return c.Capacity > 0
+	case "CreateSnapshot", "DeleteSnapshot":
+		return c.Snapshots
+	case "ListSnapshots":
+		return c.ListSnapshots
+	case "CreateVolumeGroupSnapshot", "DeleteVolumeGroupSnapshot", "GetVolumeGroupSnapshot":
+		return c.GroupSnapshots
+	case "ControllerExpandVolume":
+		return c.ControllerExpand
+	case "NodeExpandVolume":
+		return c.NodeExpand
+	case "ControllerModifyVolume":
+		return c.Modify
+	case "NodeGetVolumeStats":
+		return c.Stats || c.VolumeCondition
+	case "NodeGetVolumeHealth":
+		return c.VolumeHealth
+	}
+	return false
 }
 
 // serves says whether the call's socket serves Controller, or else Node.
@@ -99,7 +143,7 @@ func checkFields(f *flight) *breach {
 		return invalid("volume_id is required")
 	}
 	if req, ok := f.Request.(secretRequest); ok {
-		if b := checkSecrets(req.GetSecrets()); b != nil {
+		if b := checkSecrets(f, req.GetSecrets()); b != nil {
 			return b
 		}
 	}
@@ -121,6 +165,9 @@ func checkFields(f *flight) *breach {
 	case *csi.NodeUnstageVolumeRequest:
 		return checkPath("staging_target_path", f.Path)
 	case *csi.NodePublishVolumeRequest:
+		if f.asksEphemeral() && f.vol == nil {
+			return invalid("publish an inline volume only to a driver that takes them: see Config.Ephemeral")
+		}
 		b := cmp.Or(checkPath("target_path", f.Path), checkCapability(f.cfg, req.GetVolumeCapability(), codes.FailedPrecondition))
 		if staging := req.GetStagingTargetPath(); staging != "" {
 			return cmp.Or(b, checkPath("staging_target_path", staging))
@@ -156,9 +203,12 @@ func checkShort(f *flight) error {
 	return nil
 }
 
-func checkSecrets(secrets map[string]string) *breach {
+func checkSecrets(f *flight, secrets map[string]string) *breach {
 	size := 0
 	for key, value := range secrets {
+		if key == "csi.storage.k8s.io/serviceAccount.tokens" && f.Method == "NodePublishVolume" {
+			continue // Kubernetes sends it, against the rule
+		}
 		if !secretKey.MatchString(key) {
 			return invalid("a secret's key may hold only letters, digits, '-', '_' and '.'")
 		}
@@ -202,6 +252,8 @@ func checkCapability(cfg *Config, c *csi.VolumeCapability, unsupported codes.Cod
 		return invalid("volume_capability needs a known access mode")
 	case newMode && !cfg.MultiWriter:
 		return broke(unsupported, "use the access mode %v only if the driver advertises the SINGLE_NODE_MULTI_WRITER capability", mode)
+	case c.GetMount().GetVolumeMountGroup() != "" && !cfg.MountGroup:
+		return invalid("set volume_mount_group only if the driver advertises VOLUME_MOUNT_GROUP")
 	case len(c.GetMount().GetFsType()) > maxString:
 		return invalid("fs_type may hold at most %d bytes", maxString)
 	case len(strings.Join(c.GetMount().GetMountFlags(), "")) > maxMap:
@@ -211,8 +263,8 @@ func checkCapability(cfg *Config, c *csi.VolumeCapability, unsupported codes.Cod
 }
 
 func checkVolumeContext(v *vol, sent map[string]string) *breach {
-	if !maps.Equal(sent, v.attributes) {
-		return invalid("pass volume_context unchanged: it is the Attributes of the Spec from AddVolume, which Config.Attributes sets")
+	if !v.ephemeral && !maps.Equal(sent, v.attributes) {
+		return invalid("pass volume_context unchanged: it comes from CreateVolume, or is the Attributes of the Spec from AddVolume")
 	}
 	return nil
 }
@@ -229,7 +281,7 @@ func withoutWorkload(v *vol, sent map[string]string) map[string]string {
 
 func checkAttached(f *flight, sent map[string]string) *breach {
 	switch {
-	case f.cfg.NodeOnly:
+	case f.cfg.NodeOnly, f.ephemeral():
 	case !f.cfg.Attach && len(sent) > 0 && f.vol.attached == nil:
 		return invalid("leave publish_context unset when the driver does not attach")
 	case !f.cfg.Attach:

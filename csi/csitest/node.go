@@ -1,10 +1,12 @@
 package csitest
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -24,7 +26,7 @@ func (s node) NodeGetInfo(ctx context.Context, _ *csi.NodeGetInfoRequest) (*csi.
 	if !flightOf(ctx).serves(false) {
 		return nil, errOtherSocket
 	}
-	return &csi.NodeGetInfoResponse{NodeId: s.cfg.NodeID}, nil
+	return &csi.NodeGetInfoResponse{NodeId: s.cfg.NodeID, MaxVolumesPerNode: int64(s.cfg.MaxVolumes), AccessibleTopology: s.cfg.topology()}, nil
 }
 
 func (s node) isBlock(c *csi.VolumeCapability) bool {
@@ -54,6 +56,7 @@ func (s node) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeReque
 	if err != nil {
 		return nil, err
 	}
+	s.applyGroup(v, c)
 	if !f.overtaken.Load() {
 		v.staged = want
 	}
@@ -153,6 +156,8 @@ func (s node) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeR
 	if err != nil {
 		return nil, err
 	}
+	s.applyGroup(v, c)
+	v.dormant.Store(false)
 	if !repeat {
 		v.publishes[f.Path]++
 	}
@@ -163,7 +168,39 @@ func (s node) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeR
 }
 
 // stages says whether the call's volume is staged before it is published.
-func (f *flight) stages() bool { return f.cfg.Stage }
+func (f *flight) stages() bool { return f.cfg.Stage && !f.ephemeral() }
+
+func (f *flight) ephemeral() bool { return f.vol != nil && f.vol.ephemeral }
+
+// asksEphemeral says whether the call would create an inline volume.
+func (f *flight) asksEphemeral() bool {
+	req, ok := f.Request.(*csi.NodePublishVolumeRequest)
+	return ok && req.GetVolumeContext()["csi.storage.k8s.io/ephemeral"] == "true"
+}
+
+// admitEphemeral makes the record of an inline volume, which exists only once its publish has acted.
+func (d *Driver) admitEphemeral(f *flight) error {
+	if !f.cfg.Ephemeral || !f.asksEphemeral() || f.Handle == "" || d.volume(f.Handle) != nil {
+		return nil
+	}
+	v, err := d.newVolume(f.cfg, f.Handle)
+	if err != nil {
+		return internal(err)
+	}
+	v.ephemeral = true
+	v.dormant.Store(true)
+	d.volumes.LoadOrStore(f.Handle, v)
+	return nil
+}
+
+// applyGroup hands the volume's root to the group that a capability names.
+func (s node) applyGroup(v *vol, c *csi.VolumeCapability) {
+	group := c.GetMount().GetVolumeMountGroup()
+	v.mountGroup = cmp.Or(group, v.mountGroup)
+	if gid, err := strconv.Atoi(group); err == nil && !s.d.disk.absent() && os.Chown(v.data, -1, gid) == nil {
+		_ = os.Chmod(v.data, 0o770|os.ModeSetgid) // like Chown, it may be denied; the record stands
+	}
+}
 
 func (s node) NodeUnpublishVolume(ctx context.Context, _ *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
 	f := flightOf(ctx)
@@ -192,7 +229,8 @@ func (s node) NodeUnpublishVolume(ctx context.Context, _ *csi.NodeUnpublishVolum
 			v.publishes[f.Path] = count - 1
 		}
 	}
-	if there && !f.stages() && s.cfg.has(LosesWrites) && s.d.otherTarget(ctx, v, "") == nil {
+	if (v.ephemeral || there && !f.stages() && s.cfg.has(LosesWrites)) && s.d.otherTarget(ctx, v, "") == nil {
+		v.dormant.Store(v.ephemeral)
 		if err := s.d.disk.wipe(v); err != nil {
 			return nil, err
 		}

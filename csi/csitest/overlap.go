@@ -4,12 +4,38 @@ import (
 	"slices"
 	"time"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
 
 // reverse maps each call that a late one can outlast to the call that undoes it.
 var reverse = map[string]string{"NodeStageVolume": "NodeUnstageVolume", "NodePublishVolume": "NodeUnpublishVolume"}
+
+// subject names what a call must have to itself, if anything. What was created goes by its name,
+// so that a repeat of its creation meets the calls that use its id.
+func (d *Driver) subject(f *flight) string {
+	d.catalog.Lock()
+	defer d.catalog.Unlock()
+	switch f.Request.(type) {
+	case volumeRequest:
+		if v := d.volume(f.Handle); v != nil && v.request != nil {
+			return "CreateVolume " + v.request.GetName()
+		}
+		return "volume " + f.Handle
+	case namedRequest:
+		return f.Method + " " + f.Name
+	case *csi.DeleteSnapshotRequest, *csi.DeleteVolumeGroupSnapshotRequest, *csi.GetVolumeGroupSnapshotRequest:
+		if s := d.snapshots[f.Snapshot]; s != nil && s.Group == "" {
+			return "CreateSnapshot " + s.Name
+		}
+		if g := d.groups[f.Snapshot]; g != nil {
+			return "CreateVolumeGroupSnapshot " + g.name
+		}
+		return "snapshot " + f.Snapshot
+	}
+	return ""
+}
 
 // enter admits f as a call on subject, or returns the answer to a call that finds it busy.
 func (d *Driver) enter(f *flight, subject string) (leave func(), err error) {

@@ -5,11 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
@@ -58,8 +56,7 @@ func (d *Driver) RestartWith(change func(*Config)) error {
 	if d.life.Err() != nil {
 		return errors.New("csitest: the driver is closed: use Stop for an outage")
 	}
-	cfg := *d.cfg.Load()
-	cfg.Attributes, cfg.Habits = maps.Clone(cfg.Attributes), slices.Clone(cfg.Habits) // calls in progress read the old ones
+	cfg := d.cfg.Load().clone() // calls in progress read the old one
 	change(&cfg)
 	if err := cfg.complete(); err != nil {
 		return err
@@ -106,7 +103,8 @@ func (d *Driver) listen(cfg *Config, socket string) error {
 			return d.serve(f, handler)
 		}))
 	csi.RegisterIdentityServer(server, identity{cfg: cfg})
-	csi.RegisterControllerServer(server, controller{cfg: cfg})
+	csi.RegisterControllerServer(server, controller{cfg: cfg, d: d})
+	csi.RegisterGroupControllerServer(server, controller{cfg: cfg, d: d})
 	csi.RegisterNodeServer(server, node{cfg: cfg, d: d})
 	served := make(chan struct{})
 	go func() {

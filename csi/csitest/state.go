@@ -14,12 +14,23 @@ const defaultSize = 16 << 20
 
 // vol is a volume. Calls that the driver lets overlap take turns at mu, which guards all below it.
 type vol struct {
-	data       string
-	attributes map[string]string
-	size       atomic.Int64
-	server     atomic.Pointer[mounttest.Server]
+	// Fixed before the volume is listed.
+	handle, data string
+	attributes   map[string]string
+	request      *csi.CreateVolumeRequest // nil unless CreateVolume made it
+	topology     []*csi.Topology
+	ephemeral    bool
+
+	size, nodeSize atomic.Int64
+	holdsSlot      atomic.Bool // it counts towards AttachLimit
+	dormant        atomic.Bool // it is ephemeral and not published; it is kept so that unpublish can be repeated
+	server         atomic.Pointer[mounttest.Server]
 
 	mu sync.Mutex
+
+	mutable    map[string]string
+	mountGroup string
+	problems   []Problem
 
 	// What the driver did. Mounts may have gone since: ask Driver.live.
 	attachments    int
@@ -87,6 +98,7 @@ func (d *Driver) settle(f *flight, toldOK bool) {
 }
 
 func (v *vol) detach() {
+	v.holdsSlot.Store(false)
 	v.attached, v.publishContext, v.toldAttached, v.toldStaged = nil, nil, false, nil
 }
 
