@@ -193,6 +193,9 @@ func (d *Driver) run(f *flight, hooks []*hook, handler grpc.UnaryHandler) (any, 
 			return refusal
 		}
 		if needsVolume && f.vol == nil && f.Method != "DeleteVolume" {
+			if _, deleted := d.deleted.Load(f.Handle); deleted && f.Method == "ControllerUnpublishVolume" {
+				return f.cfg.undone(false) // what is known to be deleted is known to be detached
+			}
 			return status.Errorf(codes.NotFound, "there is no volume %q", f.Handle)
 		}
 		if err := checkShort(f); err != nil {

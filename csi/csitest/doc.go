@@ -24,8 +24,8 @@
 // arrives: the order of steps, required fields and their sizes, paths, contexts, the node id,
 // capabilities, secret keys, the HTTP/2 authority, names, ranges and topology, and that a
 // volume, snapshot or name has one call at a time. A call that breaks a rule does nothing and gets
-// the specification's status code, unless a habit lets it through or it only leaves out an
-// advised field. Either way the breach is kept for [Driver.Err], and fails the test that called
+// the specification's status code, unless a habit lets it through or it only leaves out a
+// field that the driver can do without. Either way the breach is kept for [Driver.Err], and fails the test that called
 // [New].
 //
 // Order is judged by what the caller was told: a stage that took effect but answered with an

@@ -35,6 +35,7 @@ type Driver struct {
 	snapshots map[string]*snapshot
 	groups    map[string]*group
 	named     sync.Map // name to *vol
+	deleted   sync.Map // set of handles
 	issued    atomic.Int64
 
 	serving sync.Mutex // guards stops, and orders Stop, Restart and Close

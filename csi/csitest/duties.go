@@ -36,7 +36,7 @@ func (d *Driver) judge(f *flight) *breach {
 	}
 	switch req := f.Request.(type) {
 	case *csi.ControllerPublishVolumeRequest:
-		return cmp.Or(checkPersistent(f), checkVolumeContext(f.vol, req.GetVolumeContext()))
+		return cmp.Or(checkPersistent(f), checkControllerContext(f.vol, req.GetVolumeContext()))
 	case *csi.ControllerUnpublishVolumeRequest:
 		return d.checkDetach(d.life, f.vol)
 	case *csi.NodeStageVolumeRequest:
@@ -46,7 +46,7 @@ func (d *Driver) judge(f *flight) *breach {
 	case *csi.NodePublishVolumeRequest:
 		return d.checkPublish(d.life, f, req)
 	case *csi.ValidateVolumeCapabilitiesRequest:
-		return checkVolumeContext(f.vol, req.GetVolumeContext())
+		return checkControllerContext(f.vol, req.GetVolumeContext())
 	case *csi.DeleteVolumeRequest:
 		if use := d.use(d.life, f.vol); use != "" {
 			return tooEarly("delete a volume only when it is out of use: it is still %s", use).toleratedIf(f.cfg.has(UnguardedTeardown))
@@ -265,6 +265,14 @@ func checkCapability(cfg *Config, c *csi.VolumeCapability, unsupported codes.Cod
 func checkVolumeContext(v *vol, sent map[string]string) *breach {
 	if !v.ephemeral && !maps.Equal(sent, v.attributes) {
 		return invalid("pass volume_context unchanged: it comes from CreateVolume, or is the Attributes of the Spec from AddVolume")
+	}
+	return nil
+}
+
+// checkControllerContext lets a call act that leaves out the context of a created volume, as csi-sanity's do.
+func checkControllerContext(v *vol, sent map[string]string) *breach {
+	if b := checkVolumeContext(v, sent); b != nil {
+		return b.toleratedIf(v.request != nil && len(sent) == 0)
 	}
 	return nil
 }

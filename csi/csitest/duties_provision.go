@@ -40,8 +40,7 @@ func checkProvisioningFields(f *flight) *breach {
 	case listRequest:
 		return unless(req.GetMaxEntries() >= 0, "max_entries must not be negative")
 	case *csi.ControllerModifyVolumeRequest:
-		// The specification requires parameters, but csi-sanity wants an unknown volume reported first.
-		return cmp.Or(unless(len(req.GetMutableParameters()) > 0 || f.vol == nil, "mutable_parameters is required"), checkMutable(cfg, req.GetMutableParameters()))
+		return cmp.Or(unless(len(req.GetMutableParameters()) > 0, "mutable_parameters is required"), checkMutable(cfg, req.GetMutableParameters()))
 	case *csi.ControllerExpandVolumeRequest:
 		return cmp.Or(unless(req.GetCapacityRange() != nil, "capacity_range is required"), checkRange(req.GetCapacityRange()), checkOptional(cfg, req.GetVolumeCapability()))
 	case *csi.NodeExpandVolumeRequest:

@@ -19,7 +19,6 @@ func TestBreachesAreCaught(t *testing.T) {
 	const invalid, early, absent = codes.InvalidArgument, codes.FailedPrecondition, codes.Unimplemented
 	const private = "hunter2-private"
 	spoilt := map[string]string{"key": private}
-	with := func(c *caller, change func(*csitest.Config)) { c.ok(c.d.RestartWith(change)); c.redial() }
 	cases := []struct {
 		rule  string
 		code  codes.Code
@@ -65,7 +64,7 @@ func TestBreachesAreCaught(t *testing.T) {
 		{"publish_context unchanged", invalid, 2, func(c *caller) error { c.publishContext = nil; return c.publish() }},
 		{"publish_context unchanged", invalid, 1, func(c *caller) error { stale := *c; c.ok(c.detach()); c.up(1); return stale.stage() }},
 		{"leave publish_context unset", invalid, 0, func(c *caller) error {
-			with(c, func(cfg *csitest.Config) { cfg.Attach = false })
+			c.with(func(cfg *csitest.Config) { cfg.Attach = false })
 			c.publishContext = spoilt
 			return c.stage()
 		}},
@@ -93,20 +92,20 @@ func TestBreachesAreCaught(t *testing.T) {
 		{"as it was staged", early, 2, func(c *caller) error { c.block(); return c.publish() }},
 		{"same volume_capability", early, 3, func(c *caller) error { c.capability.GetMount().FsType = "xfs"; return c.second().publish() }},
 		{"one target at a time", early, 0, func(c *caller) error {
-			with(c, func(cfg *csitest.Config) { cfg.MultiWriter = true })
+			c.with(func(cfg *csitest.Config) { cfg.MultiWriter = true })
 			c.capability = mountAs(csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER)
 			c.up(3)
 			return c.second().publish()
 		}},
-		{"advertises its capability", absent, 1, func(c *caller) error { with(c, func(cfg *csitest.Config) { cfg.Stage = false }); return c.stage() }},
-		{"advertises its capability", absent, 0, func(c *caller) error { with(c, func(cfg *csitest.Config) { cfg.Attach = false }); return c.detach() }},
+		{"advertises its capability", absent, 1, func(c *caller) error { c.with(func(cfg *csitest.Config) { cfg.Stage = false }); return c.stage() }},
+		{"advertises its capability", absent, 0, func(c *caller) error { c.with(func(cfg *csitest.Config) { cfg.Attach = false }); return c.detach() }},
 		{"advertises its capability", absent, 0, func(c *caller) error {
 			_, err := c.controller.CreateVolume(c.ctx, &csi.CreateVolumeRequest{Name: "new"})
 			return err
 		}},
-		{"CONTROLLER_SERVICE", absent, 0, func(c *caller) error { with(c, func(cfg *csitest.Config) { cfg.NodeOnly = true }); return c.attach() }},
+		{"CONTROLLER_SERVICE", absent, 0, func(c *caller) error { c.with(func(cfg *csitest.Config) { cfg.NodeOnly = true }); return c.attach() }},
 		{"socket that serves", absent, 0, func(c *caller) error {
-			with(c, func(cfg *csitest.Config) { cfg.Split = true })
+			c.with(func(cfg *csitest.Config) { cfg.Split = true })
 			c.controller = csi.NewControllerClient(dial(c.t, c.d.Endpoint()))
 			return c.attach()
 		}},

@@ -168,6 +168,7 @@ func (s controller) DeleteVolume(ctx context.Context, _ *csi.DeleteVolumeRequest
 		if err := s.d.disk.discard(v.data); err != nil {
 			return nil, err
 		}
+		s.d.deleted.Store(v.handle, true)
 		s.d.volumes.CompareAndDelete(v.handle, v)
 		s.d.named.CompareAndDelete(v.request.GetName(), v)
 	}
