@@ -143,7 +143,7 @@ func (s node) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeR
 	err := s.remake(f, filepath.Dir(f.Path))
 	switch {
 	case err != nil:
-	case s.cfg.has(UnsharedTargets) && !repeat && !(s.isBlock(c) && enforce):
+	case s.cfg.has(UnsharedTargets) && !repeat && (!s.isBlock(c) || !enforce):
 		bind.Source, err = s.d.disk.private(v, s.isBlock(c))
 	case s.isBlock(c):
 		bind.Source, err = s.d.disk.device(v, enforce)
