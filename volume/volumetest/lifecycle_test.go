@@ -19,7 +19,6 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-// doc:begin lifecycle
 func TestLifecycle(t *testing.T) {
 	t.Parallel()
 	machine, fake := mounttest.New(t), volumetest.NewFake(t, volumetest.FakeConfig{Attach: true, Stage: true})
@@ -33,8 +32,6 @@ func TestLifecycle(t *testing.T) {
 	require.FileExists(t, fake.DataDir("disk-1")+"/hello")
 	require.Equal(t, 1, fake.Count("Detach"))
 }
-
-// doc:end
 
 func TestLifecyclesRunSideBySide(t *testing.T) {
 	for range 8 {
