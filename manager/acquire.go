@@ -51,6 +51,10 @@ func (m *Manager) acquire(ctx context.Context, req Request) (Mount, error) {
 	if err = m.store.Wait(ctx, ticket); err == nil {
 		err = m.run(ctx, h.v, func(j *job) error { return j.acquire(a) })
 	}
+	if err == nil { // another Acquire's job may have made it ready
+		m.locked(func() { ticket = h.ticket })
+		err = m.store.Wait(ctx, ticket)
+	}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -58,6 +62,7 @@ func (m *Manager) acquire(ctx context.Context, req Request) (Mount, error) {
 	m.tick++
 	a.left, h.waiting, h.touched = true, h.waiting-1, m.tick
 	if err != nil {
+		m.nudge()
 		return Mount{}, m.giveUp(h, err)
 	}
 	h.inUse = true
@@ -164,7 +169,10 @@ func (j *job) adopt(h *holder) error {
 	case !errors.Is(err, fs.ErrExist):
 		return volume.Postpone(err)
 	}
-	info, err := j.inspect(h.Target)
+	for _, recorded := range []string{j.v.Staging, h.Target, h.View} {
+		j.leftover(recorded, false)
+	}
+	info, err := j.m.inspect(h.Target)
 	if err != nil || !present(info) && (info.Kind == mount.Missing || !j.use.Traits.Unmounted) {
 		return harmless(err)
 	}

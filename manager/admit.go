@@ -93,9 +93,9 @@ func (v *vol) rival(match func(*holder) bool) (found *holder) {
 
 func (h *holder) blocks(why string) (*vol, error) {
 	if h.Phase == StateReleasing {
-		return h.v, volume.Postpone(fmt.Errorf("%w: holder %q still %s, as its release has not finished", volume.ErrConflict, h.holderID, why))
+		return h.v, volume.Postpone(fmt.Errorf("%w: holder %q still %s, as its release has not finished", volume.ErrConflict, h.Holder, why))
 	}
-	return nil, refusef(volume.ErrConflict, "holder %q %s; release it first", h.holderID, why)
+	return nil, refusef(volume.ErrConflict, "holder %q %s; release it first", h.Holder, why)
 }
 
 func (v *vol) String() string { return fmt.Sprintf("%s %q", v.Use.Plugin, v.Use.Spec.Handle) }
@@ -129,22 +129,21 @@ func (m *Manager) admit(w *wish) *holder {
 		m.volumes[w.key] = v
 	}
 	m.pin(v)
-	if v.Down || v.Damaged {
-		v.Use, v.Down, v.Damaged, v.Trouble = w.use, false, false, nil
-		v.touch(nil)
-	}
-	if g := w.given; g != nil && (v.Given == nil || !sameAttachment(*g, *v.Given)) {
-		v.Given = g
-		v.touch(nil)
-	}
-
 	h := m.workloads[w.Workload][w.Name]
 	if h == nil {
-		h = &holder{v: v, holderRecord: holderRecord{holderID: w.holderID, Target: path.Join(v.dir(), digest("target", w.key, w.Workload, w.Name))}}
+		h = &holder{v: v, holderRecord: holderRecord{Holder: w.Holder, Target: path.Join(v.dir(), digest("target", w.key, w.Workload, w.Name))}}
 		if w.terms.ReadOnly {
 			h.View = path.Join(v.dir(), digest("view", w.key, w.Workload, w.Name))
 		}
 		m.index(h)
+	}
+	if v.Down || v.Damaged {
+		v.Use, v.Down, v.Damaged, v.Trouble = w.use, false, false, nil
+		v.touch(h)
+	}
+	if g := w.given; g != nil && (v.Given == nil || !sameAttachment(*g, *v.Given)) {
+		v.Given = g
+		v.touch(h)
 	}
 	if h.Phase == StateReleasing {
 		v.unspend(h)
@@ -160,7 +159,7 @@ func (m *Manager) admit(w *wish) *holder {
 	}
 	m.tick++
 	h.waiting, h.touched = h.waiting+1, m.tick
-	h.ticket = m.save(v)
+	m.save(v)
 	return h
 }
 

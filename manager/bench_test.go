@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -48,17 +46,8 @@ func thousandUp(b *testing.B, start func(*testing.B, mounttest.Machine, *csitest
 	}
 	up := start(b, machine, driver)
 
-	var next atomic.Int64
-	var wg sync.WaitGroup
 	began := time.Now()
-	for range 64 {
-		wg.Go(func() {
-			for i := next.Add(1) - 1; i < int64(len(specs)); i = next.Add(1) - 1 {
-				assert.NoError(b, up(b.Context(), specs[i]))
-			}
-		})
-	}
-	wg.Wait()
+	inParallel(len(specs), func(i int) { assert.NoError(b, up(b.Context(), specs[i])) })
 	took := time.Since(began)
 	require.Equal(b, len(specs), driver.Count(publish))
 	require.NoError(b, machine.Reboot())

@@ -36,11 +36,13 @@ func (j *job) guard(f func(context.Context) error) (err error) {
 	if m.ctx.Err() != nil {
 		return volume.Postpone(ErrClosed)
 	}
-	timeout := m.cfg.StepTimeout
-	ctx, cancel := context.WithTimeout(m.ctx, timeout)
+	if err := j.ctx.Err(); err != nil {
+		return volume.Postpone(err)
+	}
+	ctx, cancel := context.WithTimeout(j.ctx, j.timeout)
 	defer cancel()
 	stalled := make(chan struct{})
-	alarm := time.AfterFunc(timeout+stallGrace, func() {
+	alarm := time.AfterFunc(j.timeout+stallGrace, func() {
 		m.locked(func() { close(j.v.gate.stalled) })
 		close(stalled)
 	})
@@ -77,9 +79,9 @@ func (j *job) call(op string, h *holder, ref volume.SecretRef, f func(context.Co
 		if secret, err = j.m.resolve(ctx, ref); err != nil {
 			return err
 		}
-		return f(ctx, secret)
+		return j.m.cfg.around(op, func() error { return f(ctx, secret) })
 	})
-	if err != nil {
+	if j.answered = err == nil; err != nil {
 		err = &volume.Error{Op: op, Err: j.scrub(err, h, secret), NoEffect: !volume.MayHaveHappened(err), Permanent: !volume.Retryable(err)}
 	}
 	if entry := j.m.log.Check(zap.DebugLevel, op); entry != nil {

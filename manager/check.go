@@ -41,25 +41,25 @@ func (j *job) kernel(f func(context.Context) error) error {
 	return harmless(err)
 }
 
-func (j *job) inspect(recorded string) (mount.Info, error) {
-	ctx, cancel := context.WithTimeout(j.m.ctx, j.m.cfg.ProbeTimeout)
+func (m *Manager) inspect(recorded string) (mount.Info, error) {
+	ctx, cancel := context.WithTimeout(m.ctx, m.cfg.ProbeTimeout)
 	defer cancel()
-	return j.m.cfg.Mounter.Inspect(ctx, j.m.abs(recorded))
+	return m.cfg.Mounter.Inspect(ctx, m.abs(recorded))
 }
 
-func (j *job) follow(recorded string) (s sight, err error) {
-	ctx, cancel := context.WithTimeout(j.m.ctx, j.m.cfg.ProbeTimeout)
+func (m *Manager) follow(recorded string) (s sight, err error) {
+	ctx, cancel := context.WithTimeout(m.ctx, m.cfg.ProbeTimeout)
 	defer cancel()
-	path := j.m.abs(recorded)
-	s.path, s.Info, err = mount.Follow(ctx, j.m.cfg.Mounter, path)
+	path := m.abs(recorded)
+	s.path, s.Info, err = mount.Follow(ctx, m.cfg.Mounter, path)
 	s.linked = s.path != path
 	return s, err
 }
 
-func (j *job) probe(path string) error {
-	ctx, cancel := context.WithTimeout(j.m.ctx, j.m.cfg.ProbeTimeout)
+func (m *Manager) probe(path string) error {
+	ctx, cancel := context.WithTimeout(m.ctx, m.cfg.ProbeTimeout)
 	defer cancel()
-	err := j.m.cfg.Mounter.Probe(ctx, path)
+	err := m.cfg.Mounter.Probe(ctx, path)
 	if errors.Is(err, mount.ErrDead) {
 		return volume.Postpone(err)
 	}
@@ -75,7 +75,7 @@ func (j *job) check(recorded string, s step) (sight, error) {
 	if !s.Mounted && s.FileID == 0 {
 		return sight{}, nil // the step leaves nothing to see
 	}
-	seen, err := j.follow(recorded)
+	seen, err := j.m.follow(recorded)
 	// Either id will do. Mount ids differ in a new mount namespace, and some filesystems renumber their root.
 	same := seen.FileID == s.FileID || s.Mounted && seen.MountID == s.MountID
 	switch {
@@ -83,17 +83,26 @@ func (j *job) check(recorded string, s step) (sight, error) {
 		return seen, harmless(err)
 	case seen.Kind == mount.Missing, s.Mounted && !seen.Mounted:
 		return seen, errGone
+	case !same && j.showsBare(seen):
+		return seen, errBare(seen)
 	case !same && seen.Mounted && !seen.linked:
 		return seen, refusef(ErrForeignMount, "%q no longer shows this volume; unmount what is there, or release the holder", seen.path)
 	case !same:
 		return seen, errGone
 	}
-	return seen, j.probe(seen.path)
+	return seen, j.m.probe(seen.path)
+}
+
+// showsBare reports whether a target is the staging directory without its mount: the host's disk.
+func (j *job) showsBare(seen sight) bool { return j.v.Stage.Mounted && seen.FileID == j.v.Bare }
+
+func errBare(seen sight) error {
+	return volume.Postpone(fmt.Errorf("%w: the plugin published the empty staging directory at %q", errStale, seen.path))
 }
 
 // verify judges a target that the plugin says it has published.
 func (j *job) verify(h *holder) (sight, error) {
-	seen, err := j.follow(h.Target)
+	seen, err := j.m.follow(h.Target)
 	switch missing := seen.Kind == mount.Missing; {
 	case err != nil:
 		return seen, err
@@ -102,10 +111,10 @@ func (j *job) verify(h *holder) (sight, error) {
 	case missing, !present(seen.Info) && !seen.linked && !j.use.Traits.Unmounted:
 		return seen, volume.Postpone(fmt.Errorf("%w: the plugin says it published %q, and the kernel shows no mount there; "+
 			"a driver in another mount namespace needs the root at the same path, on a mount with shared propagation", errStale, j.m.abs(h.Target)))
-	case j.v.Stage.Mounted && seen.FileID == j.v.Bare:
-		return seen, volume.Postpone(fmt.Errorf("%w: the plugin published the empty staging directory at %q", errStale, seen.path))
+	case j.showsBare(seen):
+		return seen, errBare(seen)
 	case j.use.Spec.Block && seen.Kind != mount.BlockDevice:
 		return seen, refusef(errors.ErrUnsupported, "a block device was asked for, and the plugin published a %v", seen.Kind)
 	}
-	return seen, j.probe(seen.path)
+	return seen, j.m.probe(seen.path)
 }

@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path"
 	"slices"
 	"time"
 
@@ -30,14 +27,21 @@ const (
 func (j *job) settle(last *holder) error {
 	m, v := j.m, j.v
 	// A newcomer may arrive between any two steps, and then takes the volume as it is.
-	for _, f := range []func(*holder) error{j.unstage, j.detach, j.removeDirs} {
+	for i, f := range []func(*holder) error{j.unstage, j.detach, j.removeDirs} {
 		var idle, damaged bool
-		m.locked(func() { idle, damaged = v.idle(), v.Damaged })
+		var ticket uint64
+		m.locked(func() { idle, damaged, ticket = v.idle(), v.Damaged, v.ticket })
 		if !idle {
 			break
 		}
 		if damaged {
 			return errRecordDamaged
+		}
+		// With a full disk, only unmounting is safe: after a crash the kernel would show it.
+		if unmounts := i == 0 && v.Stage.Mounted; !unmounts && (v.Stage.owed() || v.Attach.owed()) {
+			if err := m.store.Wait(m.ctx, ticket); err != nil {
+				return err
+			}
 		}
 		if err := f(last); err != nil {
 			return err
@@ -65,7 +69,7 @@ func (j *job) unpublish(h *holder) error {
 			return err
 		}
 	}
-	before, err := j.inspect(h.Target)
+	before, err := j.m.inspect(h.Target)
 	if err != nil && !errors.Is(err, mount.ErrDead) {
 		return err
 	}
@@ -84,7 +88,7 @@ func (j *job) unpublish(h *holder) error {
 			if !empty || j.plugin == nil || unanswered(err) || errors.Is(err, ErrStillMounted) {
 				return err
 			}
-			if now, inspectErr := j.inspect(h.Target); inspectErr != nil || present(now) {
+			if now, inspectErr := j.m.inspect(h.Target); inspectErr != nil || present(now) {
 				return err
 			}
 			if try == maxRepeats {
@@ -115,7 +119,7 @@ func (j *job) reverse(op string, h *holder, recorded string, before mount.Info, 
 		if err := j.call(op, h, volume.SecretRef{}, f); err != nil && !errors.Is(err, volume.ErrNotFound) {
 			return err
 		}
-		after, err := j.inspect(recorded)
+		after, err := j.m.inspect(recorded)
 		if err != nil || !after.Mounted {
 			return err
 		}
@@ -133,7 +137,7 @@ func (j *job) unstage(h *holder) error {
 	if err != nil {
 		return err
 	}
-	before, err := j.inspect(v.Staging)
+	before, err := j.m.inspect(v.Staging)
 	if err != nil && !errors.Is(err, mount.ErrDead) {
 		return err
 	}
@@ -228,82 +232,4 @@ func (j *job) detach(h *holder) error {
 		j.update(nil, func() { v.Attach, v.Attachment = step{}, volume.Attachment{} })
 	}
 	return nil
-}
-
-func (j *job) removeDirs(*holder) error {
-	j.remove(j.v.Staging)
-	ctx, cancel := context.WithTimeout(j.m.ctx, j.m.cfg.ProbeTimeout)
-	defer cancel()
-	_ = j.m.cfg.Mounter.Remove(ctx, j.m.abs(j.v.dir())) // whatever keeps it is a leftover in its own right
-	return nil
-}
-
-// remove deletes a mount point. One that holds data is kept, and becomes a leftover.
-func (j *job) remove(recorded string) {
-	ctx, cancel := context.WithTimeout(j.m.ctx, j.m.cfg.ProbeTimeout)
-	defer cancel()
-	if err := j.m.cfg.Mounter.Remove(ctx, j.m.abs(recorded)); !unanswered(err) {
-		j.leftover(recorded, err != nil)
-	}
-}
-
-func (j *job) leftover(recorded string, present bool) {
-	var news bool
-	j.m.locked(func() { news = j.m.setLeftover(recorded, present) })
-	if news && present {
-		j.leftovers = append(j.leftovers, j.m.abs(recorded))
-		j.m.log.Warn("keeping unknown content", zap.String("path", j.m.abs(recorded)))
-	}
-}
-
-// stray is something in a volume's directory that no record explains.
-type stray struct {
-	path    string
-	mounted bool
-}
-
-// sweep undoes mounts that arrived after their holder left, and returns the strays.
-func (j *job) sweep() (strays []stray, _ error) {
-	m, v := j.m, j.v
-	entries, err := os.ReadDir(m.abs(v.dir()))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	var views map[string]bool
-	for _, entry := range entries {
-		recorded := path.Join(v.dir(), entry.Name())
-		var known, former bool
-		m.locked(func() {
-			if known = recorded == v.Staging || v.holders[entry.Name()] != nil; known {
-				return
-			}
-			if views == nil {
-				views = map[string]bool{}
-				for _, h := range v.holders {
-					views[h.View] = true
-				}
-			}
-			known, former = views[recorded], v.former(recorded) >= 0
-		})
-		if known {
-			continue
-		}
-		info, err := j.inspect(recorded)
-		if err != nil {
-			return nil, err
-		}
-		if !former {
-			strays = append(strays, stray{recorded, present(info)})
-			j.leftover(recorded, true)
-			continue
-		}
-		if present(info) {
-			m.log.Info("undoing a mount that arrived late", append(j.fields(nil), zap.String("path", m.abs(recorded)))...)
-			if err := j.tearDown(nil, recorded, info); err != nil {
-				return nil, err
-			}
-		}
-		j.remove(recorded)
-	}
-	return strays, nil
 }

@@ -47,12 +47,7 @@ const eventBuffer = 256
 // closes. A slow listener delays nothing: it loses the oldest events, and Event.Missed says so.
 func (m *Manager) Events(ctx context.Context) <-chan Event {
 	ch := make(chan Event, eventBuffer)
-	m.locked(func() {
-		if m.listeners == nil {
-			m.listeners = map[chan Event]bool{}
-		}
-		m.listeners[ch] = true
-	})
+	m.locked(func() { m.listeners[ch] = true })
 	ctx, cancel := context.WithCancel(ctx)
 	stop := context.AfterFunc(m.ctx, cancel)
 	context.AfterFunc(ctx, func() {

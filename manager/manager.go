@@ -47,9 +47,9 @@ type Config struct {
 	// A sound file is opened as usual.
 	Rebuild bool
 
-	// For tests.
-	now          func() time.Time
-	aroundCommit func(commit func() error) error
+	// For tests: the clock, and a wrapper of each "commit" and each call to a plugin.
+	now    func() time.Time
+	around func(what string, do func() error) error
 }
 
 // Manager owns the volumes under one root.
@@ -61,6 +61,7 @@ type Manager struct {
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
 	jobs    sync.WaitGroup
+	wake    chan struct{} // for Run
 
 	closeOnce sync.Once
 	closeErr  error
@@ -71,6 +72,8 @@ type Manager struct {
 	leftovers map[string]bool // paths, relative to the root
 	tick      uint64          // orders acquires against a Prune
 	listeners map[chan Event]bool
+	// unreachable has the last Ping's error for each plugin that has not answered since.
+	unreachable map[string]string
 }
 
 // closeGrace is how long Close lets cancelled calls return. Any that ignore their
@@ -101,8 +104,14 @@ func Open(cfg Config) (_ *Manager, err error) {
 	if cfg.now == nil {
 		cfg.now = time.Now
 	}
+	if cfg.around == nil {
+		cfg.around = func(_ string, do func() error) error { return do() }
+	}
 
-	m := &Manager{cfg: cfg, log: host.Logger, plugins: cfg.Registry}
+	m := &Manager{
+		cfg: cfg, log: host.Logger, plugins: cfg.Registry,
+		wake: make(chan struct{}, 1), listeners: map[chan Event]bool{}, unreachable: map[string]string{},
+	}
 	if err := m.openState(); err != nil {
 		return nil, err
 	}

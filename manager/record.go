@@ -90,7 +90,7 @@ type terms struct {
 
 // holderRecord is stored under the volume's key followed by the holder's.
 type holderRecord struct {
-	holderID
+	Holder
 	Terms terms `json:"terms,omitzero"`
 	// Phase is what is wanted: StateAcquiring, StateReady or StateReleasing.
 	Phase State `json:"phase"`
@@ -132,7 +132,7 @@ type holder struct {
 
 	gone    bool
 	dirty   bool
-	ticket  uint64 // of the write that recorded the present Phase
+	ticket  uint64 // of its last write
 	waiting int    // Acquire calls in progress
 	touched uint64 // Manager.tick at the last Acquire
 	started bool   // a job has worked on it

@@ -39,7 +39,7 @@ func (m *Manager) ReleaseWorkload(ctx context.Context, workload string, opts ...
 // ReleaseOption adjusts a release.
 type ReleaseOption func(*releaseOptions)
 
-type releaseOptions struct{}
+type releaseOptions struct{ force bool }
 
 func (m *Manager) releaseWhere(ctx context.Context, workload string, opts []ReleaseOption, pick func(map[string]*holder) []*holder) error {
 	if m.ctx.Err() != nil {
@@ -53,6 +53,12 @@ func (m *Manager) releaseWhere(ctx context.Context, workload string, opts []Rele
 	holders := pick(m.workloads[workload])
 	for _, h := range holders {
 		m.dismiss(h)
+		m.pin(h.v)
+	}
+	for _, h := range holders {
+		if o.force {
+			h.v.interrupt()
+		}
 	}
 	m.mu.Unlock()
 	if len(holders) == 1 {
@@ -71,29 +77,38 @@ func (m *Manager) releaseWhere(ctx context.Context, workload string, opts []Rele
 	return owing(errors.Join(errs...))
 }
 
-// dismiss records that h is to go, and pins its volume for finish. It needs m.mu.
+// dismiss records that h is to go. It needs m.mu.
 func (m *Manager) dismiss(h *holder) {
-	m.pin(h.v)
 	if h.Phase != StateReleasing {
 		if h.Trouble != nil {
 			h.Trouble = &trouble{Cause: h.Trouble.Error}
 		}
 		h.Phase = StateReleasing
 		h.v.touch(h)
-		h.ticket = m.save(h.v)
+		m.save(h.v)
 	}
 }
 
-// finish tears down a holder after dismiss.
-func (m *Manager) finish(ctx context.Context, h *holder, _ releaseOptions) error {
-	defer m.locked(func() { m.unpin(h.v) })
+// finish tears down a holder after dismiss, and unpins its volume.
+func (m *Manager) finish(ctx context.Context, h *holder, o releaseOptions) (err error) {
+	defer func() {
+		if m.locked(func() { m.unpin(h.v) }); err != nil {
+			m.nudge()
+		}
+	}()
 	var ticket uint64
 	m.locked(func() { ticket = h.ticket })
 	// A full disk must not stop an unmount, so only the caller's leaving counts here.
 	if _ = m.store.Wait(ctx, ticket); ctx.Err() != nil {
 		return ctx.Err()
 	}
-	return owing(m.run(ctx, h.v, func(j *job) error { return j.release(h) }))
+	return owing(m.run(ctx, h.v, func(j *job) error {
+		if !o.force {
+			return j.release(h)
+		}
+		m.locked(func() { j.forced = true })
+		return j.force(h)
+	}))
 }
 
 // release takes h as far down as the other holders allow.
@@ -150,6 +165,7 @@ func (j *job) forgetSpent() {
 		spent = slices.Clone(j.v.spent)
 		for _, h := range spent {
 			j.m.forget(h)
+			j.released = append(j.released, h.Holder)
 		}
 		spent = slices.DeleteFunc(spent, func(h *holder) bool { return !h.inUse })
 	})

@@ -12,11 +12,12 @@ import (
 // raise brings h up, or back up, and tells the embedder of each running holder whose mount is new.
 func (j *job) raise(h *holder) error {
 	err := j.mend(h)
+	var announced []*holder
 	for _, other := range j.republished {
 		var running bool
 		j.m.locked(func() { running = other.inUse && other.Phase == StateReady })
-		if running && other.Publish.State == stepDone && !slices.Contains(j.repaired, other) {
-			j.repaired = append(j.repaired, other)
+		if running && other.Publish.State == stepDone && !slices.Contains(announced, other) {
+			announced, j.repaired = append(announced, other), append(j.repaired, other.Holder)
 			j.announce(EventRepaired, other, nil)
 		}
 	}
@@ -56,7 +57,7 @@ func (j *job) mend(h *holder) error {
 	})
 	for _, other := range all {
 		if other.Publish.owed() && !j.useless(other) {
-			return volume.Postpone(fmt.Errorf("%w; staging it afresh has to wait until holder %q is released", err, other.holderID))
+			return volume.Postpone(fmt.Errorf("%w; staging it afresh has to wait until holder %q is released", err, other.Holder))
 		}
 	}
 	if err := j.withdraw(all...); err != nil {
@@ -76,7 +77,7 @@ func (j *job) mend(h *holder) error {
 
 // useless reports whether h certainly has no working mount to lose.
 func (j *job) useless(h *holder) bool {
-	seen, err := j.follow(h.Target)
+	seen, err := j.m.follow(h.Target)
 	switch {
 	case err != nil:
 		return errors.Is(err, mount.ErrDead)
@@ -84,10 +85,10 @@ func (j *job) useless(h *holder) bool {
 		return !j.use.Traits.Unmounted || h.Publish.FileID != 0
 	case !present(seen.Info) && !seen.linked:
 		return !j.use.Traits.Unmounted
-	case j.v.Stage.Mounted && seen.FileID == j.v.Bare:
+	case j.showsBare(seen):
 		return true
 	}
-	return errors.Is(j.probe(seen.path), mount.ErrDead)
+	return errors.Is(j.m.probe(seen.path), mount.ErrDead)
 }
 
 // withdraw unpublishes holders that are to be published again.

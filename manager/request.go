@@ -39,17 +39,22 @@ type Mount struct {
 	ReadOnly bool `json:"readOnly,omitempty"`
 }
 
-// holderID identifies a holder.
-type holderID struct {
+// Holder identifies one use of a volume by a workload.
+type Holder struct {
 	Workload string `json:"workload"`
 	Name     string `json:"name"`
 }
 
-func (id holderID) String() string { return id.Workload + "/" + id.Name }
+// String returns "workload/name".
+func (h Holder) String() string { return h.Workload + "/" + h.Name }
+
+func compareHolders(a, b Holder) int {
+	return cmp.Or(cmp.Compare(a.Workload, b.Workload), cmp.Compare(a.Name, b.Name))
+}
 
 // wish is a Request that has been checked, copied, and split into the volume's part and the holder's.
 type wish struct {
-	holderID
+	Holder
 	key   string
 	use   *use
 	terms terms
@@ -77,7 +82,7 @@ func (m *Manager) prepare(req Request) (*wish, error) {
 			return nil, volume.Refuse(hidden(spec).Error(err))
 		}
 	}
-	w := &wish{holderID: holderID{req.Workload, req.Name}, use: u, terms: terms{
+	w := &wish{Holder: Holder{req.Workload, req.Name}, use: u, terms: terms{
 		ReadOnly:     volume.SetUpRequest{Spec: spec, ReadOnly: req.ReadOnly}.IsReadOnly(),
 		Secret:       cmp.Or(req.PublishSecret, spec.Secrets.Publish),
 		WorkloadInfo: info,

@@ -2,8 +2,10 @@ package manager_test
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -15,13 +17,20 @@ import (
 	"github.com/volkit/volkit/csi"
 	"github.com/volkit/volkit/csi/csitest"
 	"github.com/volkit/volkit/manager"
+	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/mount/mounttest"
 	"github.com/volkit/volkit/volume"
 	"github.com/volkit/volkit/volume/emptydir"
 	"github.com/volkit/volkit/volume/hostpath"
 )
 
-func TestMain(m *testing.M) { mounttest.Main(m) }
+func TestMain(m *testing.M) {
+	if orders := os.Getenv(victimEnv); orders != "" {
+		runVictim(orders)
+		return
+	}
+	mounttest.Main(m)
+}
 
 // The CSI methods, and the short names under which rig.calls reports them.
 const (
@@ -113,6 +122,63 @@ func (r *rig) shows(path, handle string) {
 func (r *rig) release(workload string) {
 	r.t.Helper()
 	require.NoError(r.t, r.Release(r.t.Context(), workload, "data"))
+}
+
+// reconcile must leave no work.
+func (r *rig) reconcile() manager.Report {
+	r.t.Helper()
+	report, err := r.Reconcile(r.t.Context())
+	require.NoError(r.t, err)
+	require.Empty(r.t, report.Remaining)
+	return report
+}
+
+// prune declares which workloads are alive, and must succeed.
+func (r *rig) prune(alive ...string) manager.Report {
+	r.t.Helper()
+	report, err := r.Prune(r.t.Context(), func(_ context.Context, w string) (bool, error) { return slices.Contains(alive, w), nil })
+	require.NoError(r.t, err)
+	return report
+}
+
+// only returns the status of the one volume that there must be.
+func (r *rig) only() manager.VolumeStatus {
+	r.t.Helper()
+	volumes := r.Status().Volumes
+	require.Len(r.t, volumes, 1)
+	return volumes[0]
+}
+
+func (r *rig) inspect(path string) mount.Info {
+	info, err := r.machine.Inspect(r.t.Context(), path)
+	require.NoError(r.t, err)
+	return info
+}
+
+// unmount acts from outside, as an operator might.
+func (r *rig) unmount(path string) {
+	require.NoError(r.t, mount.UnmountAll(r.t.Context(), r.machine, path))
+}
+
+func (r *rig) bind(source, target string) {
+	require.NoError(r.t, r.machine.Bind(r.t.Context(), mount.BindRequest{Source: source, Target: target}))
+}
+
+func (r *rig) reboot() {
+	require.NoError(r.t, r.Close())
+	require.NoError(r.t, r.machine.Reboot())
+	r.reopen()
+}
+
+// stagingOf returns the staging path of the volume that has the given target.
+func stagingOf(target string) string { return filepath.Join(filepath.Dir(target), "staging") }
+
+// needs skips a test whose set-up this machine does not support.
+func needs(t *testing.T, err error) {
+	if errors.Is(err, errors.ErrUnsupported) {
+		mounttest.Skip(t, err.Error())
+	}
+	require.NoError(t, err)
 }
 
 // abandon starts an Acquire, holds its call of method in the driver, and cancels it there.

@@ -62,7 +62,8 @@ func (m *Manager) loadState(file string, mindLoss bool) (err error) {
 	}
 	m.volumes, m.workloads, m.leftovers = map[string]*vol{}, map[string]map[string]*holder{}, map[string]bool{}
 	var unreadable []store.Change
-	m.store, err = store.Open(file, store.Options{Version: formatVersion, Around: m.cfg.aroundCommit, Load: func(c store.Change) {
+	around := func(commit func() error) error { return m.cfg.around("commit", commit) }
+	m.store, err = store.Open(file, store.Options{Version: formatVersion, Around: around, Load: func(c store.Change) {
 		if !m.load(c) {
 			unreadable = append(unreadable, store.Change{Key: c.Key})
 		}
@@ -115,14 +116,18 @@ func (m *Manager) loaded(key string) *vol {
 	v := m.volumes[key]
 	if v == nil {
 		v = newVol(key)
-		v.Use, v.Down, v.Damaged = &use{Spec: &volume.Spec{}}, false, true
+		v.Down, v.Damaged = false, true
 		m.volumes[key] = v
 	}
 	return v
 }
 
+var unknownUse = &use{Spec: &volume.Spec{}}
+
 func newVol(key string) *vol {
-	return &vol{key: key, holders: map[string]*holder{}, volumeRecord: volumeRecord{Staging: path.Join(volumesDir, key, "staging"), Down: true}}
+	return &vol{key: key, holders: map[string]*holder{}, volumeRecord: volumeRecord{
+		Use: unknownUse, Staging: path.Join(volumesDir, key, "staging"), Down: true,
+	}}
 }
 
 // recover allows for whatever may have happened after the record was written. One commit thus
@@ -181,9 +186,13 @@ func (m *Manager) save(v *vol, changes ...store.Change) uint64 {
 		h.dirty = false
 		changes = append(changes, change(holdersBucket, v.key+"/"+h.key(), &h.holderRecord, h.gone))
 	}
-	if v.dirty, v.changed = false, nil; len(changes) > 0 {
+	if len(changes) > 0 {
 		v.ticket = m.store.Write(changes...)
 	}
+	for _, h := range v.changed {
+		h.ticket = v.ticket
+	}
+	v.dirty, v.changed = false, nil
 	return v.ticket
 }
 

@@ -83,7 +83,7 @@ func compareVolumes(a, b VolumeStatus) int {
 		return c
 	}
 	return slices.CompareFunc(a.Holders, b.Holders, func(a, b HolderStatus) int {
-		return cmp.Or(cmp.Compare(a.Workload, b.Workload), cmp.Compare(a.Name, b.Name))
+		return compareHolders(Holder{a.Workload, a.Name}, Holder{b.Workload, b.Name})
 	})
 }
 
@@ -109,6 +109,7 @@ func (m *Manager) volumeStatus(v *vol) VolumeStatus {
 	} else if _, err := m.plugins.FindPluginByName(v.Use.Plugin); err != nil {
 		s.Error = cmp.Or(s.Error, err.Error())
 	}
+	s.Error = cmp.Or(s.Error, m.unreachable[v.Use.Plugin])
 	return s
 }
 
@@ -128,7 +129,5 @@ func (m *Manager) holderStatus(h *holder) HolderStatus {
 }
 
 func sortedHolders(holders map[string]*holder) []*holder {
-	return slices.SortedFunc(maps.Values(holders), func(a, b *holder) int {
-		return cmp.Or(cmp.Compare(a.Workload, b.Workload), cmp.Compare(a.Name, b.Name))
-	})
+	return slices.SortedFunc(maps.Values(holders), func(a, b *holder) int { return compareHolders(a.Holder, b.Holder) })
 }

@@ -49,6 +49,7 @@ func (j *job) report(h *holder, err error) {
 		j.v.touch(h)
 	}
 	m.mu.Unlock()
+	m.nudge()
 
 	switch {
 	case phase == StateReady && was.Failures == 0:

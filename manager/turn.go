@@ -3,6 +3,7 @@ package manager
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/volkit/volkit/volume"
 )
@@ -12,6 +13,7 @@ type gate struct {
 	turn chan struct{}
 	// stalled is closed while a plugin overruns its step timeout, which frees everyone who waits for it.
 	stalled chan struct{}
+	job     *job // has the turn
 }
 
 // job is the work done in one turn. It runs in a goroutine of its
@@ -22,10 +24,18 @@ type job struct {
 	use    *use
 	caller context.Context
 	boot   string
-	plugin volume.VolumePlugin // found on first use: what is intact needs none
+	// ctx is the parent of each call to the plugin, which gets timeout.
+	ctx     context.Context
+	cancel  context.CancelFunc
+	timeout time.Duration
+	forced  bool
+	tidy    bool                // remove strays that are empty
+	plugin  volume.VolumePlugin // found on first use: what is intact needs none
 
 	republished []*holder // since the last raise
-	repaired    []*holder
+	repaired    []Holder
+	released    []Holder
+	answered    bool     // a call has succeeded
 	leftovers   []string // newly found
 }
 
@@ -78,13 +88,16 @@ func (m *Manager) takeTurn(ctx context.Context, v *vol) (*job, error) {
 	}
 	m.pin(v)
 	m.jobs.Add(1)
-	return &job{m: m, v: v, use: v.Use, caller: ctx}, nil
+	j := &job{m: m, v: v, use: v.Use, caller: ctx, timeout: m.cfg.StepTimeout}
+	j.ctx, j.cancel = context.WithCancel(m.ctx)
+	v.gate.job = j
+	return j, nil
 }
 
 func (j *job) run(work func(*job) error) error {
 	m, v := j.m, j.v
 	m.mu.Lock()
-	g := *v.gate
+	g, before := *v.gate, v.ticket
 	m.mu.Unlock()
 	var (
 		done   = make(chan struct{})
@@ -96,8 +109,12 @@ func (j *job) run(work func(*job) error) error {
 		if j.boot, err = m.cfg.Mounter.BootID(); err == nil {
 			err = work(j)
 		}
+		j.cancel()
 		m.mu.Lock()
-		ticket = m.save(v)
+		if j.answered {
+			delete(m.unreachable, j.use.Plugin)
+		}
+		ticket, v.gate.job = m.save(v), nil
 		<-g.turn
 		m.unpin(v)
 		m.mu.Unlock()
@@ -111,6 +128,9 @@ func (j *job) run(work func(*job) error) error {
 		return j.caller.Err()
 	case <-m.ctx.Done():
 		return ErrClosed
+	}
+	if ticket == before {
+		return err // nothing was written, so a full disk is no concern
 	}
 	// Outside the turn, so that the next job's calls overlap this commit.
 	if saveErr := m.store.Wait(j.caller, ticket); err == nil {

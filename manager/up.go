@@ -120,7 +120,7 @@ func (j *job) stage(plugin volume.VolumePlugin, h *holder) (err error) {
 	if err := j.mkdir(v.Staging); err != nil {
 		return err
 	}
-	before, err := j.inspect(v.Staging)
+	before, err := j.m.inspect(v.Staging)
 	if err != nil {
 		return harmless(err)
 	}
@@ -135,13 +135,13 @@ func (j *job) stage(plugin volume.VolumePlugin, h *holder) (err error) {
 	if err != nil {
 		return err
 	}
-	info, err := j.inspect(v.Staging)
+	info, err := j.m.inspect(v.Staging)
 	done := step{State: stepDone, Boot: j.boot}
 	switch {
 	case err != nil:
 		return err
 	case info.Mounted:
-		if err := j.probe(req.StagingPath); err != nil {
+		if err := j.m.probe(req.StagingPath); err != nil {
 			return err
 		}
 		done = j.witness(info)

@@ -1,0 +1,125 @@
+package manager
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/volkit/volkit/mount"
+)
+
+// forcedStepTimeout is how long a forced release waits for each call before it does without.
+const forcedStepTimeout = 10 * time.Second
+
+// Force makes a release end whatever the plugin does. The plugin is still asked; where it fails, the
+// manager unmounts by itself, lazily if the mount is busy, and forgets the record. It deletes
+// nothing that the plugin left. A volume that may still be in use is not detached, so the driver
+// may go on believing it attached here.
+func Force() ReleaseOption { return func(o *releaseOptions) { o.force = true } }
+
+// force is release that goes on after errors.
+func (j *job) force(h *holder) error {
+	if !j.is(h, StateReleasing) {
+		return nil
+	}
+	m, v := j.m, j.v
+	j.timeout = min(j.timeout, forcedStepTimeout)
+	if deadline, ok := j.caller.Deadline(); ok {
+		j.timeout = min(j.timeout, time.Until(deadline)/4) // three calls, and time to unmount
+	}
+	inUse := false
+	// override stands in for a step that failed.
+	override := func(failed error, paths ...string) error {
+		if m.ctx.Err() != nil {
+			return ErrClosed
+		}
+		m.log.Warn("forcing past a failed step", append(j.fields(h), zap.Error(failed))...)
+		j.update(h, func() { h.Late = h.Late || unanswered(failed) })
+		for _, recorded := range paths {
+			busy, err := j.evict(recorded)
+			if inUse = inUse || busy; err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+
+	var spent, idle bool
+	m.locked(func() { spent = slices.Contains(v.spent, h) })
+	if !spent {
+		if err := j.unpublish(h); err != nil {
+			if err := override(err, h.View, h.Target); err != nil {
+				return err
+			}
+			inUse = inUse || j.use.Traits.Unmounted // the kernel cannot say otherwise
+			j.update(h, func() { h.Publish, h.Viewed, h.Miscounted = step{}, false, true })
+		}
+		j.spend(h)
+	}
+	if m.locked(func() { idle = v.idle() }); !idle {
+		j.forgetSpent()
+		return nil
+	}
+	// Force speaks for this holder alone, so a mount that may be another's keeps the volume up.
+	if strays, _ := j.sweep(); slices.ContainsFunc(strays, func(s stray) bool { return s.mounted }) {
+		j.forgetSpent()
+		_ = j.drain() // records why it cannot finish
+		return nil
+	}
+
+	err := mount.ErrBusy
+	if !inUse {
+		err = j.unstage(h)
+	}
+	if err != nil {
+		if err := override(err, v.Staging); err != nil {
+			return err
+		}
+	}
+	if err = mount.ErrBusy; !inUse {
+		err = j.detach(h)
+	}
+	if err != nil && v.Attach.owed() {
+		if err := override(err); err != nil {
+			return err
+		}
+	}
+	j.update(nil, func() { v.Stage, v.Attach, v.Damaged = step{}, step{}, false })
+	return j.settle(h)
+}
+
+// evict removes every layer at a path, then the mount point. It reports whether a layer was in use.
+func (j *job) evict(recorded string) (busy bool, _ error) {
+	if recorded == "" {
+		return false, nil
+	}
+	mounter, path := j.m.cfg.Mounter, j.m.abs(recorded)
+	for {
+		ctx, cancel := context.WithTimeout(j.m.ctx, j.m.cfg.ProbeTimeout)
+		err := mount.UnmountAll(ctx, mounter, path)
+		cancel()
+		if err == nil {
+			j.remove(recorded)
+			return busy, nil
+		}
+		if busy = true; !errors.Is(err, mount.ErrBusy) {
+			return busy, err
+		}
+		ctx, cancel = context.WithTimeout(j.m.ctx, j.m.cfg.ProbeTimeout)
+		err = mounter.Unmount(ctx, mount.UnmountRequest{Target: path, Lazy: true})
+		if cancel(); err != nil {
+			return busy, err
+		}
+	}
+}
+
+// interrupt cancels the call in v's turn, if no holder can want its result. It needs Manager.mu.
+func (v *vol) interrupt() {
+	wanted := v.rival(func(h *holder) bool { return h.Phase != StateReleasing }) != nil
+	if j := v.gate.job; j != nil && !j.forced && !wanted {
+		j.cancel()
+	}
+}
