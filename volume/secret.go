@@ -23,15 +23,18 @@ func (r SecretRef) String() string {
 // SecretRefs names the secret for each step of a volume.
 type SecretRefs struct {
 	// Attach serves Detach too.
-	Attach  SecretRef `json:"attach,omitzero"`
-	Stage   SecretRef `json:"stage,omitzero"`
-	Publish SecretRef `json:"publish,omitzero"`
+	Attach     SecretRef `json:"attach,omitzero"`
+	Stage      SecretRef `json:"stage,omitzero"`
+	Publish    SecretRef `json:"publish,omitzero"`
+	Expand     SecretRef `json:"expand,omitzero"`
+	NodeExpand SecretRef `json:"nodeExpand,omitzero"`
+	Modify     SecretRef `json:"modify,omitzero"`
 }
 
 // All returns the references that are set.
 func (r SecretRefs) All() []SecretRef {
 	var set []SecretRef
-	for _, ref := range [...]SecretRef{r.Attach, r.Stage, r.Publish} {
+	for _, ref := range [...]SecretRef{r.Attach, r.Stage, r.Publish, r.Expand, r.NodeExpand, r.Modify} {
 		if ref != (SecretRef{}) {
 			set = append(set, ref)
 		}

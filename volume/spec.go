@@ -54,6 +54,8 @@ type Spec struct {
 	Capacity int64 `json:"capacity,omitempty"`
 	// Secrets names the credentials that each step needs.
 	Secrets SecretRefs `json:"secrets,omitzero"`
+	// Topology lists the places from which the volume is reachable; a node must have every label of one. Empty means everywhere.
+	Topology []map[string]string `json:"topology,omitempty"`
 }
 
 // Clone returns a copy that shares no memory with s.
@@ -61,6 +63,10 @@ func (s *Spec) Clone() *Spec {
 	c := *s
 	c.Attributes = maps.Clone(s.Attributes)
 	c.MountOptions = slices.Clone(s.MountOptions)
+	c.Topology = slices.Clone(s.Topology)
+	for i, place := range c.Topology {
+		c.Topology[i] = maps.Clone(place)
+	}
 	return &c
 }
 
@@ -85,6 +91,7 @@ func (s *Spec) Validate() error {
 		checkText("handle", MaxHandleSize, s.Handle),
 		checkText("mount options", MaxMapSize, s.MountOptions...),
 		checkMap("attributes", s.Attributes),
+		checkMap("topology", s.Topology...),
 	} {
 		if err != nil {
 			return err
@@ -115,11 +122,16 @@ func checkText(what string, limit int, texts ...string) error {
 	return nil
 }
 
-func checkMap(what string, m map[string]string) error {
+func checkMap(what string, all ...map[string]string) error {
+	if len(all) > MaxMapSize {
+		return invalid("the limit for the %s is %d bytes", what, MaxMapSize)
+	}
 	var texts []string
-	for k, v := range m {
-		if texts = append(texts, k, v); len(texts) > MaxMapSize {
-			break // over the limit whatever the rest holds
+	for _, m := range all {
+		for k, v := range m {
+			if texts = append(texts, k, v); len(texts) > MaxMapSize {
+				return checkText(what, MaxMapSize, texts...) // over the limit whatever the rest holds
+			}
 		}
 	}
 	return checkText(what, MaxMapSize, texts...)
