@@ -16,6 +16,31 @@ func (c controllerCaps) multiWriter() bool {
 	return c[pb.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER]
 }
 
+const (
+	multiWriterName = "SINGLE_NODE_MULTI_WRITER"
+	healthName      = "GET_VOLUME_HEALTH or the older VOLUME_CONDITION"
+)
+
+// VOLUME_CONDITION has left CSI, but deployed drivers still send its numbers.
+const (
+	nodeVolumeCondition       pb.NodeServiceCapability_RPC_Type       = 4
+	controllerVolumeCondition pb.ControllerServiceCapability_RPC_Type = 11
+)
+
+func (c nodeCaps) health() bool {
+	return c[pb.NodeServiceCapability_RPC_GET_VOLUME_HEALTH] || c[nodeVolumeCondition]
+}
+
+func (c controllerCaps) health() bool {
+	return c[pb.ControllerServiceCapability_RPC_GET_VOLUME_HEALTH] || c[controllerVolumeCondition]
+}
+
+// withSecret adds the secret that a node expansion may carry.
+func withSecret(req *pb.NodeExpandVolumeRequest, secret volume.Secret) *pb.NodeExpandVolumeRequest {
+	req.Secrets = secret
+	return req
+}
+
 func singleNodeMode(mode volume.AccessMode) pb.VolumeCapability_AccessMode_Mode {
 	if mode == volume.ReadWriteOncePod {
 		return pb.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER

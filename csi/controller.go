@@ -2,10 +2,12 @@ package csi
 
 import (
 	"context"
+	"errors"
 	"path"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -23,7 +25,7 @@ func (p *Plugin) CanAttach(ctx context.Context, spec *volume.Spec) (bool, error)
 // Attach calls ControllerPublishVolume, if the driver attaches.
 func (p *Plugin) Attach(ctx context.Context, req volume.AttachRequest) (volume.Attachment, error) {
 	const method = pb.Controller_ControllerPublishVolume_FullMethodName
-	about := subject{req.Spec, volume.Attachment{NodeID: req.NodeID}, req.Secret}
+	about := subject{spec: req.Spec, attachment: volume.Attachment{NodeID: req.NodeID}, secret: req.Secret}
 	var attachment volume.Attachment
 	err := p.ifAttaches(ctx, method, about, func(s *session, caps controllerCaps) error {
 		nodeID, err := p.nodeID(ctx, s, req.NodeID)
@@ -51,7 +53,7 @@ func (p *Plugin) Attach(ctx context.Context, req volume.AttachRequest) (volume.A
 // Detach calls ControllerUnpublishVolume, if the driver attaches. It always names one node.
 func (p *Plugin) Detach(ctx context.Context, req volume.DetachRequest) error {
 	const method = pb.Controller_ControllerUnpublishVolume_FullMethodName
-	about := subject{req.Spec, req.Attachment, req.Secret}
+	about := subject{spec: req.Spec, attachment: req.Attachment, secret: req.Secret}
 	return p.ifAttaches(ctx, method, about, func(s *session, _ controllerCaps) error {
 		nodeID, err := p.nodeID(ctx, s, req.Attachment.NodeID)
 		if err != nil {
@@ -65,33 +67,33 @@ func (p *Plugin) Detach(ctx context.Context, req volume.DetachRequest) error {
 	})
 }
 
-// ifAttaches runs step on the controller's connection, unless the driver is known not to attach.
+// ifAttaches checks a request, and is otherwise withAttach.
 func (p *Plugin) ifAttaches(ctx context.Context, method string, about subject, step func(*session, controllerCaps) error) error {
-	if p.settings.SkipAttach {
-		return failed(path.Base(method), about.spec, p.check(about))
+	err := p.check(about)
+	if err == nil {
+		err = p.withAttach(ctx, step)
 	}
-	return p.run(ctx, p.controller, method, about, func(s *session) error {
-		id, err := s.identity(ctx)
-		if err != nil {
-			return err
-		}
-		var caps controllerCaps
-		if id.hasController {
-			if caps, err = s.controllerCaps(ctx); err != nil {
-				return err
-			}
-		}
+	return failed(path.Base(method), about.spec, err)
+}
+
+// withAttach runs step on the controller's connection, unless the driver is known not to attach.
+func (p *Plugin) withAttach(ctx context.Context, step func(*session, controllerCaps) error) error {
+	if p.settings.SkipAttach {
+		return nil
+	}
+	return p.controller.do(ctx, func(s *session) error {
+		caps, err := s.controllerCaps(ctx)
 		switch {
-		case caps[pb.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME]:
-			return step(s, caps)
-		case caps == nil && p.controller != p.node:
+		case errors.Is(err, errElsewhere) && p.controller != p.node:
 			return invalid("%q serves no controller: give csi.WithController the controller's socket", s.link.endpoint)
-		case caps == nil && id.hasController:
+		case errors.Is(err, errElsewhere):
 			return invalid("cannot tell whether %q attaches volumes, as %q does not serve its controller: "+
 				"name the controller's socket with csi.WithController, attach elsewhere and pass the attachment in, "+
 				"or set SkipAttach with csi.WithSettings if the driver needs no attach", p.name, s.link.endpoint)
+		case err == nil && caps.lacks(capability.Attach) == "":
+			return step(s, caps)
 		}
-		return nil
+		return err
 	})
 }
 

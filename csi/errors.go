@@ -30,10 +30,18 @@ func (f *failure) GRPCStatus() *status.Status { return status.New(f.code, f.text
 
 // failed gives err, if any, the form in which it leaves the package.
 func failed(rpc string, spec *volume.Spec, err error) error {
+	return failedOn(rpc, handleOf(spec), err)
+}
+
+// failedOn is failed for what has a name or an id in place of a handle.
+func failedOn(rpc, name string, err error) error {
 	if err == nil {
 		return nil
 	}
-	e := &volume.Error{Op: rpc, Subject: handleOf(spec), Err: err}
+	if len(name) > volume.MaxHandleSize {
+		name = ""
+	}
+	e := &volume.Error{Op: rpc, Subject: name, Err: err}
 	if f, ok := errors.AsType[*failure](err); ok {
 		e.NoEffect, e.Permanent = f.noEffect, f.permanent
 	}
@@ -54,6 +62,17 @@ func invalid(format string, args ...any) error {
 
 func refused(cause error) error {
 	return &failure{code: codes.InvalidArgument, text: cause.Error(), cause: cause, noEffect: true, permanent: true}
+}
+
+// unsupported is a request that is not sent, for want of a capability.
+func unsupported(missing string) error {
+	cause := fmt.Errorf("%w: the driver does not advertise %s", errors.ErrUnsupported, missing)
+	return &failure{code: codes.Unimplemented, text: cause.Error(), cause: cause, noEffect: true, permanent: true}
+}
+
+// badReply is a call that the driver took, and answered in a way that CSI forbids.
+func badReply(text string) error {
+	return &failure{code: codes.Internal, text: "the driver's reply is faulty: " + text}
 }
 
 // ended is a request whose context ended before it was sent.
@@ -85,13 +104,21 @@ var replies = map[codes.Code]failure{
 	codes.Canceled:           {cause: context.Canceled},
 }
 
+// takesRoom has the calls for which CSI gives RESOURCE_EXHAUSTED the meaning of a refusal.
+var takesRoom = map[string]bool{
+	pb.Controller_ControllerPublishVolume_FullMethodName:        true,
+	pb.Controller_CreateVolume_FullMethodName:                   true,
+	pb.Controller_CreateSnapshot_FullMethodName:                 true,
+	pb.GroupController_CreateVolumeGroupSnapshot_FullMethodName: true,
+}
+
 // replyError is the failure of a call that was sent.
 func replyError(method string, st *status.Status, about subject) error {
 	f := replies[st.Code()]
 	f.code = st.Code()
 	f.text = fmt.Sprintf("%v: %s", f.code, about.scrub(st.Message()))
-	if f.code == codes.ResourceExhausted && method == pb.Controller_ControllerPublishVolume_FullMethodName {
-		// The node is full, unless this is gRPC dropping the oversized reply to an attach that worked.
+	if f.code == codes.ResourceExhausted && takesRoom[method] {
+		// There is no room, unless this is gRPC dropping the oversized reply to a call that worked.
 		f.noEffect = !strings.Contains(st.Message(), "larger than max")
 	}
 	return &f
@@ -102,15 +129,24 @@ type subject struct {
 	spec       *volume.Spec
 	attachment volume.Attachment
 	secret     volume.Secret
+
+	// name stands in errors for what has no handle.
+	name                          string
+	members                       []*volume.Spec
+	parameters, mutable, topology map[string]string
 }
 
 func (s subject) scrub(text string) string {
 	var hide scrub.List
 	hide.Secrets(s.secret)
 	hide.Values(s.attachment.PublishContext)
-	if s.spec != nil {
-		hide.Values(s.spec.Attributes)
-		hide.Options(s.spec.MountOptions)
+	hide.Values(s.parameters)
+	hide.Values(s.mutable)
+	for _, spec := range append([]*volume.Spec{s.spec}, s.members...) {
+		if spec != nil {
+			hide.Values(spec.Attributes)
+			hide.Options(spec.MountOptions)
+		}
 	}
 	return hide.Text(text)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"slices"
 	"time"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
@@ -24,19 +25,28 @@ type facts struct {
 	identity   fact[identity]
 	node       fact[nodeCaps]
 	controller fact[controllerCaps]
-	nodeID     fact[string]
+	groups     fact[bool]
+	nodeInfo   fact[nodeInfo]
 }
 
 type identity struct {
-	name string
-	// hasController is about the driver as a whole: another socket may be the one that serves it.
-	hasController bool
+	name, version string
+	// These are about the driver as a whole: another socket may be the one that serves its controller.
+	hasController, hasGroups, topology, online, offline bool
 }
+
+type nodeInfo struct {
+	volume.NodeInfo
+	// noID says why there is no id, which only a driver that attaches must have.
+	noID error
+}
+
+// errElsewhere marks a controller that the socket does not serve, and that may thus offer anything.
+var errElsewhere = errors.New("the socket does not serve the driver's controller: give csi.WithController the one that does")
 
 // Sets of capabilities, in which duplicate, retired and unknown values do no harm.
 type (
-	nodeCaps map[pb.NodeServiceCapability_RPC_Type]bool
-	// controllerCaps is nil for a socket that does not serve the controller.
+	nodeCaps       map[pb.NodeServiceCapability_RPC_Type]bool
 	controllerCaps map[pb.ControllerServiceCapability_RPC_Type]bool
 )
 
@@ -48,12 +58,50 @@ func (s *session) nodeCaps(ctx context.Context) (nodeCaps, error) {
 	return s.facts.node.get(ctx, s, (*session).askNodeCaps)
 }
 
+// controllerCaps returns none for a driver that has no controller.
 func (s *session) controllerCaps(ctx context.Context) (controllerCaps, error) {
-	return s.facts.controller.get(ctx, s, (*session).askControllerCaps)
+	id, err := s.identity(ctx)
+	if err != nil || !id.hasController && s.link == s.link.plugin.node {
+		return nil, err
+	}
+	var caps controllerCaps
+	if id.hasController {
+		caps, err = s.facts.controller.get(ctx, s, (*session).askControllerCaps)
+	}
+	if err == nil && caps == nil {
+		err = s.link.unavailable(errElsewhere)
+	}
+	return caps, err
+}
+
+// groups reports whether the driver takes group snapshots.
+func (s *session) groups(ctx context.Context) (bool, error) {
+	id, err := s.identity(ctx)
+	if err != nil || !id.hasGroups {
+		return false, err
+	}
+	return s.facts.groups.get(ctx, s, (*session).askGroups)
+}
+
+func (s *session) nodeInfo(ctx context.Context) (nodeInfo, error) {
+	id, err := s.identity(ctx)
+	if err != nil {
+		return nodeInfo{}, err
+	}
+	node, err := s.facts.nodeInfo.get(ctx, s, (*session).askNodeInfo)
+	if !id.topology {
+		node.Topology = nil
+	}
+	return node, err
 }
 
 func (s *session) nodeID(ctx context.Context) (string, error) {
-	return s.facts.nodeID.get(ctx, s, (*session).askNodeID)
+	node, err := s.nodeInfo(ctx)
+	if node.noID != nil {
+		s.facts.nodeInfo.known.Store(nil) // the driver may know it next time
+		return "", node.noID
+	}
+	return node.ID, err
 }
 
 func (s *session) askIdentity(ctx context.Context) (identity, error) {
@@ -61,16 +109,19 @@ func (s *session) askIdentity(ctx context.Context) (identity, error) {
 	if err := s.ask(ctx, s.link.plugin.timeout, pb.Identity_GetPluginInfo_FullMethodName, &pb.GetPluginInfoRequest{}, &info); err != nil {
 		return identity{}, err
 	}
-	id := identity{name: info.GetName()}
+	id := identity{name: info.GetName(), version: info.GetVendorVersion()}
 	if id.name == "" || len(id.name) > volume.MaxNameSize {
 		return identity{}, invalid("the driver at %q reports a name of %d bytes", s.link.endpoint, len(id.name))
 	}
 	var reply pb.GetPluginCapabilitiesResponse
 	err := s.ask(ctx, s.link.plugin.timeout, pb.Identity_GetPluginCapabilities_FullMethodName, &pb.GetPluginCapabilitiesRequest{}, &reply)
 	for _, c := range reply.GetCapabilities() {
-		if c.GetService().GetType() == pb.PluginCapability_Service_CONTROLLER_SERVICE {
-			id.hasController = true
-		}
+		service, expansion := c.GetService().GetType(), c.GetVolumeExpansion().GetType()
+		id.hasController = id.hasController || service == pb.PluginCapability_Service_CONTROLLER_SERVICE
+		id.hasGroups = id.hasGroups || service == pb.PluginCapability_Service_GROUP_CONTROLLER_SERVICE
+		id.topology = id.topology || service == pb.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS
+		id.online = id.online || expansion == pb.PluginCapability_VolumeExpansion_ONLINE
+		id.offline = id.offline || expansion == pb.PluginCapability_VolumeExpansion_OFFLINE
 	}
 	return id, err
 }
@@ -88,6 +139,7 @@ func (s *session) askNodeCaps(ctx context.Context) (nodeCaps, error) {
 	return caps, nil
 }
 
+// askControllerCaps returns nil if the socket does not serve the controller.
 func (s *session) askControllerCaps(ctx context.Context) (controllerCaps, error) {
 	var reply pb.ControllerGetCapabilitiesResponse
 	err := s.ask(ctx, s.link.plugin.timeout, pb.Controller_ControllerGetCapabilities_FullMethodName, &pb.ControllerGetCapabilitiesRequest{}, &reply)
@@ -101,14 +153,33 @@ func (s *session) askControllerCaps(ctx context.Context) (controllerCaps, error)
 	return caps, err
 }
 
-func (s *session) askNodeID(ctx context.Context) (string, error) {
+func (s *session) askGroups(ctx context.Context) (bool, error) {
+	var reply pb.GroupControllerGetCapabilitiesResponse
+	err := s.ask(ctx, s.link.plugin.timeout, pb.GroupController_GroupControllerGetCapabilities_FullMethodName, &pb.GroupControllerGetCapabilitiesRequest{}, &reply)
+	if status.Code(err) == codes.Unimplemented {
+		return false, nil // it is only asked where the controller is served, so there is no other socket to try
+	}
+	return slices.ContainsFunc(reply.GetCapabilities(), func(c *pb.GroupControllerServiceCapability) bool {
+		return c.GetRpc().GetType() == groupSnapshots
+	}), err
+}
+
+func (s *session) askNodeInfo(ctx context.Context) (nodeInfo, error) {
 	var reply pb.NodeGetInfoResponse
 	err := s.ask(ctx, nodeInfoTimeout, pb.Node_NodeGetInfo_FullMethodName, &pb.NodeGetInfoRequest{}, &reply)
-	if err == nil && reply.GetNodeId() == "" {
-		// An empty id would detach the volume from every node.
-		err = s.link.unavailable(errors.New("NodeGetInfo gave no node id"))
+	if status.Code(err) == codes.Unimplemented {
+		return nodeInfo{noID: err}, nil
 	}
-	return reply.GetNodeId(), err
+	node := nodeInfo{NodeInfo: volume.NodeInfo{
+		ID:         reply.GetNodeId(),
+		Topology:   reply.GetAccessibleTopology().GetSegments(),
+		MaxVolumes: max(reply.GetMaxVolumesPerNode(), 0),
+	}}
+	if err == nil && node.ID == "" {
+		// An empty id would detach the volume from every node.
+		node.noID = s.link.unavailable(errors.New("NodeGetInfo gave no node id"))
+	}
+	return node, err
 }
 
 func (s *session) probe(ctx context.Context) error {

@@ -2,6 +2,8 @@ package csi
 
 import (
 	"context"
+	"maps"
+	"path"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
 
@@ -24,7 +26,7 @@ func (p *Plugin) CanDeviceMount(ctx context.Context, spec *volume.Spec) (bool, e
 // MountDevice calls NodeStageVolume, if the driver stages.
 func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest) error {
 	const method = pb.Node_NodeStageVolume_FullMethodName
-	about := subject{req.Spec, req.Attachment, req.Secret}
+	about := subject{spec: req.Spec, attachment: req.Attachment, secret: req.Secret}
 	return p.run(ctx, p.node, method, about, func(s *session) error {
 		caps, err := s.nodeCaps(ctx)
 		if err != nil || !caps.stages() {
@@ -66,7 +68,7 @@ func (p *Plugin) UnmountDevice(ctx context.Context, req volume.UnmountDeviceRequ
 // SetUp calls NodePublishVolume. A driver that stages needs req.StagingPath; any other is not sent it.
 func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 	const method = pb.Node_NodePublishVolume_FullMethodName
-	about := subject{req.Spec, req.Attachment, req.Secret}
+	about := subject{spec: req.Spec, attachment: req.Attachment, secret: req.Secret}
 	return p.run(ctx, p.node, method, about, func(s *session) error {
 		if err := checkPath("TargetPath", req.TargetPath); err != nil {
 			return err
@@ -108,4 +110,26 @@ func (p *Plugin) TearDown(ctx context.Context, req volume.TearDownRequest) error
 			TargetPath: req.TargetPath,
 		}, &pb.NodeUnpublishVolumeResponse{}, about)
 	})
+}
+
+// NodeInfo calls NodeGetInfo, once per connection. A driver that does not attach need not serve it.
+func (p *Plugin) NodeInfo(ctx context.Context) (volume.NodeInfo, error) {
+	const method = pb.Node_NodeGetInfo_FullMethodName
+	var node nodeInfo
+	err := p.node.do(ctx, func(s *session) (err error) {
+		node, err = s.nodeInfo(ctx)
+		return err
+	})
+	if err == nil && node.noID != nil {
+		// A controller that cannot be asked is for Attach to report.
+		_ = p.withAttach(ctx, func(*session, controllerCaps) error {
+			err = node.noID
+			return nil
+		})
+	}
+	if err != nil {
+		return volume.NodeInfo{}, failed(path.Base(method), nil, err)
+	}
+	node.Topology = maps.Clone(node.Topology)
+	return node.NodeInfo, nil
 }

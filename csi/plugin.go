@@ -19,6 +19,7 @@ type Plugin struct {
 	unmounted bool
 	settings  volume.DriverSettings
 	log       atomic.Pointer[zap.Logger]
+	report    atomic.Pointer[report]
 
 	// node and controller are one link unless the driver is split.
 	node, controller *link
@@ -27,11 +28,20 @@ type Plugin struct {
 }
 
 var (
-	_ volume.Attachable      = (*Plugin)(nil)
-	_ volume.DeviceMountable = (*Plugin)(nil)
-	_ volume.Describer       = (*Plugin)(nil)
-	_ volume.Pinger          = (*Plugin)(nil)
-	_ io.Closer              = (*Plugin)(nil)
+	_ volume.Attachable       = (*Plugin)(nil)
+	_ volume.DeviceMountable  = (*Plugin)(nil)
+	_ volume.Describer        = (*Plugin)(nil)
+	_ volume.Pinger           = (*Plugin)(nil)
+	_ volume.Provisioner      = (*Plugin)(nil)
+	_ volume.Expandable       = (*Plugin)(nil)
+	_ volume.Modifiable       = (*Plugin)(nil)
+	_ volume.Snapshotter      = (*Plugin)(nil)
+	_ volume.GroupSnapshotter = (*Plugin)(nil)
+	_ volume.VolumeLister     = (*Plugin)(nil)
+	_ volume.SnapshotLister   = (*Plugin)(nil)
+	_ volume.CapacityReporter = (*Plugin)(nil)
+	_ volume.NodeReporter     = (*Plugin)(nil)
+	_ io.Closer               = (*Plugin)(nil)
 )
 
 // Option changes how [New] and [Dial] treat a driver.

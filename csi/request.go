@@ -1,13 +1,16 @@
 package csi
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -20,7 +23,34 @@ func (p *Plugin) run(ctx context.Context, l *link, method string, about subject,
 	return failed(path.Base(method), about.spec, err)
 }
 
+// control runs a provisioning step, unless its caller found the request bad, or the controller lacks f.
+func (p *Plugin) control(ctx context.Context, method string, f capability.Feature, about subject, bad error, step func(*session, controllerCaps) error) error {
+	err := cmp.Or(p.err, bad, about.check())
+	if err == nil {
+		err = p.controller.do(ctx, func(s *session) error {
+			caps, err := s.controllerCaps(ctx)
+			if err == nil {
+				err = s.require(ctx, caps, f)
+			}
+			if err != nil {
+				return err
+			}
+			return step(s, caps)
+		})
+	}
+	return failedOn(path.Base(method), cmp.Or(about.name, handleOf(about.spec)), err)
+}
+
 func (p *Plugin) checkSpec(spec *volume.Spec) error {
+	err := p.checkNewSpec(spec)
+	if err == nil && spec.Handle == "" {
+		return invalid("the spec has no handle: set Handle to the driver's id for the volume")
+	}
+	return err
+}
+
+// checkNewSpec is checkSpec for a volume that need not exist.
+func (p *Plugin) checkNewSpec(spec *volume.Spec) error {
 	switch err := spec.Validate(); {
 	case p.err != nil:
 		return p.err
@@ -28,30 +58,47 @@ func (p *Plugin) checkSpec(spec *volume.Spec) error {
 		return refused(err)
 	case spec.Driver != p.name:
 		return invalid("the spec is for driver %q, not %q", spec.Driver, p.name)
-	case spec.Handle == "":
-		return invalid("the spec has no handle: set Handle to the driver's id for the volume")
 	}
 	return nil
 }
 
+func (p *Plugin) check(about subject) error { return cmp.Or(p.checkSpec(about.spec), about.check()) }
+
 // check refuses what gRPC would fail to encode halfway through a call, when the outcome is in doubt.
-func (p *Plugin) check(about subject) error {
-	if err := p.checkSpec(about.spec); err != nil {
-		return err
-	}
-	if id := about.attachment.NodeID; len(id) > volume.MaxNameSize || !utf8.ValidString(id) {
+func (s subject) check() error {
+	if id := s.attachment.NodeID; len(id) > volume.MaxNameSize || !utf8.ValidString(id) {
 		return invalid("the node id must be UTF-8 text of at most %d bytes", volume.MaxNameSize)
 	}
-	if err := checkMap("publish context", about.attachment.PublishContext); err != nil {
-		return err
-	}
-	for key := range about.secret {
+	for key := range s.secret {
 		// Such a key is not quoted: it may be a value in the wrong place.
 		if key == "" || strings.ContainsFunc(key, badInSecretKey) {
 			return invalid(`each key of a secret must be made of letters, digits, "-", "_" and "."`)
 		}
 	}
-	return checkMap("secret", about.secret)
+	return cmp.Or(checkMap("secret", s.secret), checkMap("publish context", s.attachment.PublishContext),
+		checkMap("parameters", s.parameters), checkMap("mutable parameters", s.mutable), checkMap("topology", s.topology))
+}
+
+// maxName is CSI's limit for the name of a volume, snapshot or group.
+const maxName = 128
+
+func checkName(name string) error {
+	banned := func(r rune) bool { return unicode.IsControl(r) && r != '\t' && r != '\n' && r != '\r' }
+	if name == "" || len(name) > maxName || !utf8.ValidString(name) || strings.ContainsFunc(name, banned) {
+		return invalid("the name must be 1 to %d bytes of UTF-8 text without control characters", maxName)
+	}
+	return nil
+}
+
+// checkID checks an id that the driver issued.
+func checkID(what, id string, required bool) error {
+	switch {
+	case id == "" && required:
+		return invalid("%s is empty: give the driver's id for it", what)
+	case len(id) > volume.MaxHandleSize || !utf8.ValidString(id):
+		return invalid("%s must be UTF-8 text of at most %d bytes", what, volume.MaxHandleSize)
+	}
+	return nil
 }
 
 func badInSecretKey(r rune) bool {

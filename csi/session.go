@@ -133,7 +133,7 @@ func (s *session) closeWhenDone() {
 }
 
 // invoke makes one call about a volume, or about none if about is zero.
-func (s *session) invoke(ctx context.Context, method string, req, reply proto.Message, about subject) error {
+func (s *session) invoke(ctx context.Context, method string, req, reply proto.Message, about subject, opts ...grpc.CallOption) error {
 	var start time.Time
 	log := s.link.plugin.log.Load()
 	debug := log.Core().Enabled(zap.DebugLevel)
@@ -142,7 +142,7 @@ func (s *session) invoke(ctx context.Context, method string, req, reply proto.Me
 	}
 	// gRPC fills in the peer only for a call that got a stream.
 	var to peer.Peer
-	err := s.channel.Invoke(ctx, method, req, reply, grpc.Peer(&to))
+	err := s.channel.Invoke(ctx, method, req, reply, append(opts, grpc.Peer(&to))...)
 	if debug {
 		log.Debug("CSI call", zap.String("endpoint", s.link.endpoint), zap.String("rpc", path.Base(method)),
 			zap.String("handle", handleOf(about.spec)), zap.Stringer("code", status.Code(err)), zap.Duration("took", time.Since(start)))

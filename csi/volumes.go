@@ -1,0 +1,139 @@
+package csi
+
+import (
+	"cmp"
+	"context"
+
+	pb "github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/volume"
+)
+
+// CreateVolume calls CreateVolume. The reply's size and source are the driver's own, for the caller to judge.
+func (p *Plugin) CreateVolume(ctx context.Context, req volume.CreateVolumeRequest) (volume.Volume, error) {
+	const method = pb.Controller_CreateVolume_FullMethodName
+	about := subject{name: req.Name, spec: req.Spec, secret: req.Secret, parameters: req.Parameters, mutable: req.MutableParameters, topology: req.Topology}
+	source, feature, bad := contentSource(req.Source)
+	var reply pb.CreateVolumeResponse
+	err := p.control(ctx, method, feature, about, cmp.Or(p.checkNewSpec(req.Spec), checkName(req.Name), bad), func(s *session, caps controllerCaps) error {
+		if len(req.MutableParameters) > 0 {
+			if err := s.require(ctx, caps, capability.Modify); err != nil {
+				return err
+			}
+		}
+		here, err := s.topology(ctx, req.Topology)
+		if err != nil {
+			return err
+		}
+		call := &pb.CreateVolumeRequest{
+			Name:                req.Name,
+			CapacityRange:       atLeast(req.Spec.Capacity),
+			VolumeCapabilities:  []*pb.VolumeCapability{volumeCapability(req.Spec, caps.multiWriter())},
+			Parameters:          req.Parameters,
+			MutableParameters:   req.MutableParameters,
+			VolumeContentSource: source,
+			Secrets:             req.Secret,
+		}
+		if here != nil {
+			call.AccessibilityRequirements = &pb.TopologyRequirement{Requisite: []*pb.Topology{here}, Preferred: []*pb.Topology{here}}
+		}
+		if err := s.invoke(ctx, method, call, &reply, about); err != nil {
+			return err
+		}
+		if reply.GetVolume().GetVolumeId() == "" {
+			return badReply("it has no volume id")
+		}
+		return nil
+	})
+	if err != nil {
+		return volume.Volume{}, err
+	}
+	return volumeOf(reply.GetVolume()), nil
+}
+
+// DeleteVolume calls DeleteVolume. Some drivers answer [volume.ErrNotFound] for a volume that is gone.
+func (p *Plugin) DeleteVolume(ctx context.Context, req volume.DeleteVolumeRequest) error {
+	const method = pb.Controller_DeleteVolume_FullMethodName
+	about := subject{spec: req.Spec, secret: req.Secret}
+	return p.control(ctx, method, capability.Create, about, p.checkSpec(req.Spec), func(s *session, _ controllerCaps) error {
+		return s.invoke(ctx, method, &pb.DeleteVolumeRequest{VolumeId: req.Spec.Handle, Secrets: req.Secret}, &pb.DeleteVolumeResponse{}, about)
+	})
+}
+
+// ModifyVolume calls ControllerModifyVolume, unless there is no parameter to set.
+func (p *Plugin) ModifyVolume(ctx context.Context, req volume.ModifyVolumeRequest) error {
+	const method = pb.Controller_ControllerModifyVolume_FullMethodName
+	about := subject{spec: req.Spec, secret: req.Secret, mutable: req.MutableParameters}
+	return p.control(ctx, method, capability.Modify, about, p.checkSpec(req.Spec), func(s *session, _ controllerCaps) error {
+		if len(req.MutableParameters) == 0 {
+			return nil
+		}
+		return s.invoke(ctx, method, &pb.ControllerModifyVolumeRequest{
+			VolumeId:          req.Spec.Handle,
+			MutableParameters: req.MutableParameters,
+			Secrets:           req.Secret,
+		}, &pb.ControllerModifyVolumeResponse{}, about)
+	})
+}
+
+// Capacity calls GetCapacity.
+func (p *Plugin) Capacity(ctx context.Context, req volume.CapacityRequest) (int64, error) {
+	const method = pb.Controller_GetCapacity_FullMethodName
+	about := subject{parameters: req.Parameters, topology: req.Topology}
+	var reply pb.GetCapacityResponse
+	err := p.control(ctx, method, capability.Capacity, about, nil, func(s *session, _ controllerCaps) error {
+		here, err := s.topology(ctx, req.Topology)
+		if err != nil {
+			return err
+		}
+		return s.invoke(ctx, method, &pb.GetCapacityRequest{Parameters: req.Parameters, AccessibleTopology: here}, &reply, about)
+	})
+	return max(reply.GetAvailableCapacity(), 0), err
+}
+
+// contentSource also returns the feature that creating a volume from source needs.
+func contentSource(source volume.Source) (*pb.VolumeContentSource, capability.Feature, error) {
+	switch {
+	case source.Snapshot != "" && source.Volume != "":
+		return nil, capability.Create, invalid("a volume has one source: name a snapshot or a volume, not both")
+	case source.Snapshot != "":
+		from := &pb.VolumeContentSource_Snapshot{Snapshot: &pb.VolumeContentSource_SnapshotSource{SnapshotId: source.Snapshot}}
+		return &pb.VolumeContentSource{Type: from}, capability.Restore, checkID("the source snapshot", source.Snapshot, true)
+	case source.Volume != "":
+		from := &pb.VolumeContentSource_Volume{Volume: &pb.VolumeContentSource_VolumeSource{VolumeId: source.Volume}}
+		return &pb.VolumeContentSource{Type: from}, capability.Clone, checkID("the source volume", source.Volume, true)
+	}
+	return nil, capability.Create, nil
+}
+
+// topology returns nil if segments is empty or the driver's volumes are reachable from everywhere.
+func (s *session) topology(ctx context.Context, segments map[string]string) (*pb.Topology, error) {
+	id, err := s.identity(ctx)
+	if err != nil || !id.topology || len(segments) == 0 {
+		return nil, err
+	}
+	return &pb.Topology{Segments: segments}, nil
+}
+
+// atLeast leaves a size of 0 to the driver.
+func atLeast(size int64) *pb.CapacityRange {
+	if size <= 0 {
+		return nil
+	}
+	return &pb.CapacityRange{RequiredBytes: size}
+}
+
+func volumeOf(v *pb.Volume) volume.Volume {
+	source := v.GetContentSource()
+	out := volume.Volume{
+		Handle:     v.GetVolumeId(),
+		Size:       v.GetCapacityBytes(),
+		Attributes: v.GetVolumeContext(),
+		Source:     volume.Source{Snapshot: source.GetSnapshot().GetSnapshotId(), Volume: source.GetVolume().GetVolumeId()},
+	}
+	for _, t := range v.GetAccessibleTopology() {
+		out.Topology = append(out.Topology, t.GetSegments())
+	}
+	return out
+}
