@@ -1,0 +1,156 @@
+package volume
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"sync"
+
+	"github.com/volkit/volkit/capability"
+)
+
+// CapabilityReporter is a plugin that can do less than its interfaces suggest, or knows what they cannot show.
+type CapabilityReporter interface {
+	VolumePlugin
+	// Capabilities may leave features out. It is called for every query, so it should return the same pointer
+	// until something changes, and never change a report that it has returned. It must return when ctx ends.
+	Capabilities(ctx context.Context) (*capability.Provisioner, error)
+}
+
+// power is an optional interface.
+type power struct {
+	name string
+	in   func(VolumePlugin) bool
+}
+
+func implements[I VolumePlugin](p VolumePlugin) bool {
+	_, ok := p.(I)
+	return ok
+}
+
+// derivations has one row for each feature and interface that it needs. A feature's first row gives its unreported verdict.
+var derivations = [...]struct {
+	feature    capability.Feature
+	needs      power
+	unreported capability.Verdict
+}{
+	{capability.Create, power{"Provisioner", implements[Provisioner]}, capability.Yes},
+	{capability.Attach, power{"Attachable", implements[Attachable]}, capability.Yes},
+	{capability.Stage, power{"DeviceMountable", implements[DeviceMountable]}, capability.Yes},
+	{capability.List, power{"VolumeLister", implements[VolumeLister]}, capability.Yes},
+	{capability.Capacity, power{"CapacityReporter", implements[CapacityReporter]}, capability.Yes},
+	{capability.Clone, power{"Provisioner", implements[Provisioner]}, capability.No},
+	{capability.Stats, noInterface, capability.No},
+	{capability.Health, noInterface, capability.No},
+	{capability.Expand, power{"Expandable", implements[Expandable]}, capability.Yes},
+	{capability.ExpandOnline, power{"Expandable", implements[Expandable]}, capability.Unknown},
+	{capability.Modify, power{"Modifiable", implements[Modifiable]}, capability.Yes},
+	{capability.Snapshot, power{"Snapshotter", implements[Snapshotter]}, capability.Yes},
+	{capability.Restore, power{"Snapshotter", implements[Snapshotter]}, capability.Yes},
+	{capability.Restore, power{"Provisioner", implements[Provisioner]}, capability.Yes},
+	{capability.SnapshotList, power{"SnapshotLister", implements[SnapshotLister]}, capability.Yes},
+	{capability.GroupSnapshot, power{"GroupSnapshotter", implements[GroupSnapshotter]}, capability.Yes},
+	{capability.Topology, anyPlugin, capability.No},
+	{capability.Block, anyPlugin, capability.Unknown},
+	{ReadWriteOnce.Feature(), anyPlugin, capability.Yes},
+	{ReadWriteOncePod.Feature(), anyPlugin, capability.Yes},
+	{ReadOnlyMany.Feature(), anyPlugin, capability.Unknown},
+	{ReadWriteMany.Feature(), anyPlugin, capability.Unknown},
+}
+
+var (
+	anyPlugin   = power{"VolumePlugin", func(VolumePlugin) bool { return true }}
+	noInterface = power{"", func(VolumePlugin) bool { return false }}
+)
+
+// basis is all that a plugin's answers depend on, besides its name.
+type basis struct {
+	has    [len(derivations)]bool
+	report *capability.Provisioner
+}
+
+type derivation struct {
+	from  basis
+	table *capability.Provisioner
+}
+
+// derived keeps the last table for each plugin name, so that a repeated query builds nothing.
+var derived sync.Map
+
+// Capabilities returns p's answer for every feature. The result is shared, and must not be changed.
+//
+// A feature whose interface p lacks is a No, whatever p reports. Otherwise the report of a CapabilityReporter
+// decides. What it leaves out is a Yes if the interface proves it; clone and topology are then a No, and
+// expand-online, block, ReadOnlyMany and ReadWriteMany are Unknown. The only error is the reporter's.
+func Capabilities(ctx context.Context, p VolumePlugin) (_ *capability.Provisioner, err error) {
+	var b basis
+	if reporter, ok := p.(CapabilityReporter); ok {
+		if b.report, err = reporter.Capabilities(ctx); err != nil {
+			return nil, err
+		}
+	}
+	for i := range derivations {
+		b.has[i] = derivations[i].needs.in(p)
+	}
+	name := p.GetPluginName()
+	if last, ok := derived.Load(name); ok && last.(*derivation).from == b {
+		return last.(*derivation).table, nil
+	}
+	table := b.derive(name)
+	derived.Store(name, &derivation{b, table})
+	return table, nil
+}
+
+type answers = map[capability.Feature]capability.Answer
+
+// derive returns the report itself if there is nothing to add or correct.
+func (b basis) derive(name string) *capability.Provisioner {
+	report := cmp.Or(b.report, &capability.Provisioner{})
+	table := &capability.Provisioner{Name: cmp.Or(report.Name, name), Version: report.Version, Features: answers{}}
+	maps.Copy(table.Features, report.Features)
+	for i, row := range derivations {
+		if _, ok := table.Features[row.feature]; ok || !b.has[i] {
+			continue
+		}
+		table.Features[row.feature] = unreported(name, row.feature, row.needs, row.unreported)
+		if snapshot, ok := report.Features[capability.Snapshot]; ok && row.feature == capability.Restore {
+			table.Features[row.feature] = snapshot
+		}
+	}
+	for i, row := range derivations {
+		if !b.has[i] && report.Features[row.feature].Verdict != capability.No {
+			table.Features[row.feature] = lacking(name, row.feature, row.needs)
+		}
+	}
+	table.Filesystems = maps.Clone(report.Filesystems)
+	for fs, overrides := range report.Filesystems {
+		table.Filesystems[fs] = maps.Clone(overrides)
+		for i, row := range derivations {
+			if !b.has[i] && overrides[row.feature].Verdict != capability.No {
+				delete(table.Filesystems[fs], row.feature)
+			}
+		}
+	}
+	if table.Name == report.Name && maps.Equal(table.Features, report.Features) &&
+		maps.EqualFunc(table.Filesystems, report.Filesystems, maps.Equal) {
+		return report
+	}
+	return table
+}
+
+func lacking(plugin string, f capability.Feature, needs power) capability.Answer {
+	reason := fmt.Sprintf("plugin %q does not implement volume.%s: use a plugin that does", plugin, needs.name)
+	if needs.name == "" {
+		reason = fmt.Sprintf("package volume has no interface through which a plugin could offer %s: ask the storage system itself", f)
+	}
+	return capability.Answer{Verdict: capability.No, Reason: reason}
+}
+
+func unreported(plugin string, f capability.Feature, needs power, v capability.Verdict) capability.Answer {
+	reason := fmt.Sprintf("plugin %q implements volume.%s", plugin, needs.name)
+	if v != capability.Yes {
+		reason = fmt.Sprintf("plugin %q does not report %s: it can say so through volume.CapabilityReporter", plugin, f)
+	}
+	return capability.Answer{Verdict: v, Reason: reason}
+}
