@@ -3,11 +3,10 @@ package emptydir
 import (
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
-	"strings"
 
+	"github.com/volkit/volkit/internal/quantity"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -73,17 +72,14 @@ func parse(spec *volume.Spec) (Options, error) {
 	return Options{Memory: medium == inMemory, Size: size}, err
 }
 
+// parseSize drops the cause of a failure, which may repeat part of the attribute's value.
 func parseSize(text string) (size int64, ok bool) {
-	if text == "" {
+	if text == "" || text == "0" {
 		return 0, true
 	}
-	digits := strings.TrimRight(text, "kKMGTi")
-	unit, known := units[text[len(digits):]]
-	n, err := strconv.ParseInt(digits, 10, 64)
-	return n * unit, known && err == nil && n >= 0 && n <= math.MaxInt64/unit
+	size, err := quantity.Parse(text)
+	return size, err == nil
 }
-
-var units = map[string]int64{"": 1, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "Ki": 1 << 10, "Mi": 1 << 20, "Gi": 1 << 30, "Ti": 1 << 40}
 
 func invalid(format string, args ...any) error {
 	return volume.Refuse(fmt.Errorf("%w: %s", volume.ErrInvalid, fmt.Sprintf(format, args...)))
