@@ -33,5 +33,6 @@ func BenchmarkCall(b *testing.B) {
 	}
 	run("bare", func(ctx context.Context) error { _, err := node.NodePublishVolume(ctx, req); return err })
 	run("SetUp", func(ctx context.Context) error { return r.step(ctx, publish) })
+	run("Capabilities", func(ctx context.Context) error { _, err := r.plugin.Capabilities(ctx); return err })
 	run("CanDeviceMount", func(ctx context.Context) error { _, err := r.plugin.CanDeviceMount(ctx, r.spec); return err })
 }

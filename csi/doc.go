@@ -9,6 +9,18 @@
 // A step that the driver does not advertise succeeds without a call. The plugin counts no
 // references and repeats no call that may have reached the driver: that is its caller's work.
 //
+// # Provisioning
+//
+// The plugin also creates, deletes, expands, modifies, snapshots and lists. Unlike a step, such a
+// call fails with errors.ErrUnsupported if the driver does not advertise it, and nothing is sent.
+// Sizes and sources are returned as the driver gave them. Lists follow every page.
+//
+// # Capabilities
+//
+// [Plugin.Capabilities] tells what the driver offers, on a socket that serves the node, the
+// controller or both. [Plugin.Can] narrows that by a storage class. For many classes or
+// drivers use a [capability.Catalog], for which a plugin is a source.
+//
 // # Connections
 //
 // The plugin keeps one connection per endpoint. What it learns of the driver (name,
@@ -33,13 +45,15 @@
 //	PERMISSION_DENIED, UNAUTHENTICATED  fs.ErrPermission          yes        yes
 //	FAILED_PRECONDITION                 volume.ErrConflict        yes        no
 //	NOT_FOUND, also on teardown         volume.ErrNotFound        yes        no
-//	RESOURCE_EXHAUSTED                  volume.ErrExhausted       on attach  no
+//	RESOURCE_EXHAUSTED                  volume.ErrExhausted       see below  no
 //	ABORTED                             volume.ErrPending         no         no
 //	UNAVAILABLE                         volume.ErrUnavailable     no         no
 //	DEADLINE_EXCEEDED                   context.DeadlineExceeded  no         no
 //	CANCELED                            context.Canceled          no         no
 //	any other                                                     no         no
 //
+// RESOURCE_EXHAUSTED has NoEffect on an attach and on a create.
+//
 // The request's secrets are masked in the driver's message, and so are its mount
-// options, attribute values and publish context values of 8 bytes or more.
+// options and its attribute, parameter and publish context values of 8 bytes or more.
 package csi

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/csi"
 	"github.com/volkit/volkit/csi/csitest"
 	"github.com/volkit/volkit/registry"
@@ -60,4 +61,28 @@ func ExampleNew() {
 	spec := csi.Spec("disk.example.com", "vol-0a1b", csi.Options{FSType: "xfs", AccessMode: volume.ReadWriteOncePod})
 	fmt.Println(plugin.CanSupport(spec))
 	// Output: true
+}
+
+// What a class can do is what the driver offers, narrowed by the class.
+func ExamplePlugin_Can() {
+	ctx := context.Background()
+	driver, err := csitest.Start(csitest.Config{Create: true, Snapshots: true, ControllerExpand: true})
+	check(err)
+	defer func() { check(driver.Close()) }()
+	plugin, err := csi.Dial(ctx, driver.Endpoint())
+	check(err)
+	defer func() { check(plugin.Close()) }()
+
+	fast := capability.StorageClass{Name: "fast", Provisioner: driver.Name()} // does not allow expansion
+	nightly := capability.SnapshotClass{Name: "nightly", Driver: driver.Name()}
+	for _, f := range []capability.Feature{capability.Snapshot, capability.Clone, capability.Expand, capability.Block} {
+		answer, err := plugin.Can(ctx, fast, f, nightly)
+		check(err)
+		fmt.Println(f, answer.Verdict) // answer.Reason says why
+	}
+	// Output:
+	// snapshot yes
+	// clone no
+	// expand no
+	// block unknown
 }

@@ -2,8 +2,11 @@ package csi
 
 import (
 	"context"
+	"errors"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/volkit/volkit/volume"
 )
@@ -39,7 +42,10 @@ func (p *Plugin) ExpandVolume(ctx context.Context, req volume.ExpandVolumeReques
 	if err == nil && nodeOnly {
 		err = p.run(ctx, p.node, method, about, func(s *session) error {
 			caps, err := s.nodeCaps(ctx)
-			if err == nil && !caps.expands() {
+			switch {
+			case status.Code(err) == codes.Unimplemented:
+				return s.link.unavailable(errors.New("the controller does not expand, and the socket does not serve the node, which may"))
+			case err == nil && !caps.expands():
 				return unsupported(expandName)
 			}
 			return err

@@ -128,6 +128,9 @@ type oddDriver struct {
 	name  string
 	caps  []*pb.NodeServiceCapability
 	probe *pb.ProbeResponse
+	// controller, if set, is served too.
+	controller pb.ControllerServer
+	node       *pb.NodeGetInfoResponse
 }
 
 func (d *oddDriver) serve(t *testing.T, path string) {
@@ -136,6 +139,9 @@ func (d *oddDriver) serve(t *testing.T, path string) {
 	server := grpc.NewServer()
 	pb.RegisterIdentityServer(server, d)
 	pb.RegisterNodeServer(server, d)
+	if d.controller != nil {
+		pb.RegisterControllerServer(server, d.controller)
+	}
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 }
@@ -146,7 +152,12 @@ func (d *oddDriver) GetPluginInfo(context.Context, *pb.GetPluginInfoRequest) (*p
 
 func (d *oddDriver) GetPluginCapabilities(context.Context, *pb.GetPluginCapabilitiesRequest) (*pb.GetPluginCapabilitiesResponse, error) {
 	unknown := &pb.PluginCapability_Service_{Service: &pb.PluginCapability_Service{Type: 99}}
-	return &pb.GetPluginCapabilitiesResponse{Capabilities: []*pb.PluginCapability{{}, {Type: unknown}}}, nil
+	caps := []*pb.PluginCapability{{}, {Type: unknown}}
+	if d.controller != nil {
+		service := &pb.PluginCapability_Service{Type: pb.PluginCapability_Service_CONTROLLER_SERVICE}
+		caps = append(caps, &pb.PluginCapability{Type: &pb.PluginCapability_Service_{Service: service}})
+	}
+	return &pb.GetPluginCapabilitiesResponse{Capabilities: caps}, nil
 }
 
 func (d *oddDriver) Probe(context.Context, *pb.ProbeRequest) (*pb.ProbeResponse, error) {
@@ -155,4 +166,18 @@ func (d *oddDriver) Probe(context.Context, *pb.ProbeRequest) (*pb.ProbeResponse,
 
 func (d *oddDriver) NodeGetCapabilities(context.Context, *pb.NodeGetCapabilitiesRequest) (*pb.NodeGetCapabilitiesResponse, error) {
 	return &pb.NodeGetCapabilitiesResponse{Capabilities: d.caps}, nil
+}
+
+func (d *oddDriver) NodeGetInfo(ctx context.Context, req *pb.NodeGetInfoRequest) (*pb.NodeGetInfoResponse, error) {
+	if d.node == nil {
+		return d.UnimplementedNodeServer.NodeGetInfo(ctx, req)
+	}
+	return d.node, nil
+}
+
+func (d *oddDriver) plugin(t *testing.T) *csi.Plugin {
+	path := socketIn(t, "csi.sock")
+	d.name = "odd"
+	d.serve(t, path)
+	return newPlugin(t, d.name, path)
 }

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -28,20 +29,22 @@ type Plugin struct {
 }
 
 var (
-	_ volume.Attachable       = (*Plugin)(nil)
-	_ volume.DeviceMountable  = (*Plugin)(nil)
-	_ volume.Describer        = (*Plugin)(nil)
-	_ volume.Pinger           = (*Plugin)(nil)
-	_ volume.Provisioner      = (*Plugin)(nil)
-	_ volume.Expandable       = (*Plugin)(nil)
-	_ volume.Modifiable       = (*Plugin)(nil)
-	_ volume.Snapshotter      = (*Plugin)(nil)
-	_ volume.GroupSnapshotter = (*Plugin)(nil)
-	_ volume.VolumeLister     = (*Plugin)(nil)
-	_ volume.SnapshotLister   = (*Plugin)(nil)
-	_ volume.CapacityReporter = (*Plugin)(nil)
-	_ volume.NodeReporter     = (*Plugin)(nil)
-	_ io.Closer               = (*Plugin)(nil)
+	_ volume.Attachable         = (*Plugin)(nil)
+	_ volume.DeviceMountable    = (*Plugin)(nil)
+	_ volume.Describer          = (*Plugin)(nil)
+	_ volume.Pinger             = (*Plugin)(nil)
+	_ volume.Provisioner        = (*Plugin)(nil)
+	_ volume.Expandable         = (*Plugin)(nil)
+	_ volume.Modifiable         = (*Plugin)(nil)
+	_ volume.Snapshotter        = (*Plugin)(nil)
+	_ volume.GroupSnapshotter   = (*Plugin)(nil)
+	_ volume.VolumeLister       = (*Plugin)(nil)
+	_ volume.SnapshotLister     = (*Plugin)(nil)
+	_ volume.CapacityReporter   = (*Plugin)(nil)
+	_ volume.NodeReporter       = (*Plugin)(nil)
+	_ volume.CapabilityReporter = (*Plugin)(nil)
+	_ capability.Source         = (*Plugin)(nil)
+	_ io.Closer                 = (*Plugin)(nil)
 )
 
 // Option changes how [New] and [Dial] treat a driver.
