@@ -5,18 +5,18 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
-	"sync/atomic"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
+
+	"github.com/volkit/volkit/internal/script"
 )
 
-type hook struct {
-	fn func(ctx context.Context, call Call, act func() error) error
-}
+type hook = script.Hook[Call]
+
+var intercept = script.Run[Call]
 
 // Intercept runs fn around every call until remove is called; identity and capability calls too,
 // but not a call turned away because its volume is busy. Interceptors nest, the oldest outermost.
@@ -25,39 +25,18 @@ type hook struct {
 // must not run after fn returns. What fn returns is the answer: nil without act is an empty
 // success. Close waits for fn.
 func (d *Driver) Intercept(fn func(ctx context.Context, call Call, act func() error) error) (remove func()) {
-	h := &hook{fn}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.hooks = append(slices.Clip(d.hooks), h)
-	return func() {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		d.hooks = slices.DeleteFunc(slices.Clone(d.hooks), func(other *hook) bool { return other == h })
-	}
-}
-
-func intercept(ctx context.Context, hooks []*hook, call Call, act func() error) error {
-	if len(hooks) == 0 {
-		return act()
-	}
-	return hooks[0].fn(ctx, call, func() error { return intercept(ctx, hooks[1:], call, act) })
+	return script.Add(&d.mu, &d.hooks, fn)
 }
 
 // once intercepts the next call of method on which the flag is not yet set, and sets it.
-// That makes scripts of one kind queue up instead of all taking the same call.
 func (d *Driver) once(method string, flag func(*flight) *bool, fn func(f *flight, act func() error) error) {
 	mustExist(method)
-	var used atomic.Bool
-	remove := make(chan func(), 1)
-	remove <- d.Intercept(func(ctx context.Context, call Call, act func() error) error {
-		f := flightOf(ctx)
-		if call.Method != method || *flag(f) || used.Swap(true) {
-			return act()
+	script.Once(&d.mu, &d.hooks, func(ctx context.Context, call Call) *bool {
+		if call.Method != method {
+			return nil
 		}
-		*flag(f) = true
-		(<-remove)()
-		return fn(f, act)
-	})
+		return flag(flightOf(ctx))
+	}, func(ctx context.Context, _ Call, act func() error) error { return fn(flightOf(ctx), act) })
 }
 
 func failed(f *flight) *bool { return &f.failed }
@@ -81,37 +60,30 @@ func (d *Driver) FailAfter(method string, err error) {
 }
 
 // Gate holds one call back.
-type Gate struct {
-	arrived, done chan struct{}
-	release       func()
-}
+type Gate struct{ gate *script.Gate }
 
 // Hold makes the next call of method wait before acting, even past its caller's deadline, until
 // the gate is released. Repeat it to hold more calls. A failure queued after it applies to the held call.
 func (d *Driver) Hold(method string) *Gate {
-	open := make(chan struct{})
-	g := &Gate{arrived: make(chan struct{}), done: make(chan struct{}), release: sync.OnceFunc(func() { close(open) })}
+	g := script.NewGate()
 	d.once(method, held, func(f *flight, act func() error) error {
-		f.after = func() { close(g.done) }
-		close(g.arrived)
-		select {
-		case <-open:
-			return act()
-		case <-d.life.Done():
+		f.after = g.Finish
+		if !g.Wait(d.life.Done(), nil) {
 			return errClosed
 		}
+		return act()
 	})
-	return g
+	return &Gate{g}
 }
 
 // Arrived is closed when the call is waiting at the gate.
-func (g *Gate) Arrived() <-chan struct{} { return g.arrived }
+func (g *Gate) Arrived() <-chan struct{} { return g.gate.Arrived }
 
 // Release lets the call go on. It may come before the call, and more than once.
-func (g *Gate) Release() { g.release() }
+func (g *Gate) Release() { g.gate.Release() }
 
 // Done is closed when the call has ended: Calls shows its answer, and its volume takes calls again.
-func (g *Gate) Done() <-chan struct{} { return g.done }
+func (g *Gate) Done() <-chan struct{} { return g.gate.Done }
 
 type secretRequest interface{ GetSecrets() map[string]string }
 

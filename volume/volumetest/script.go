@@ -4,14 +4,13 @@ import (
 	"context"
 	"fmt"
 	"reflect"
-	"slices"
-	"sync"
-	"sync/atomic"
+
+	"github.com/volkit/volkit/internal/script"
 )
 
-type hook struct {
-	fn func(ctx context.Context, call Call, act func() error) error
-}
+type hook = script.Hook[Call]
+
+var intercept = script.Run[Call]
 
 // Intercept runs fn around every call that has a context until remove is called, but not around
 // one turned away: for a breach, a busy volume or a context that had ended. Interceptors nest,
@@ -20,22 +19,7 @@ type hook struct {
 // act does the call's work even if ctx has ended by then, and must not run after fn returns.
 // What fn returns is the answer: nil without act is a success that did nothing.
 func (f *Fake) Intercept(fn func(ctx context.Context, call Call, act func() error) error) (remove func()) {
-	h := &hook{fn}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.hooks = append(slices.Clip(f.hooks), h)
-	return func() {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.hooks = slices.DeleteFunc(slices.Clone(f.hooks), func(other *hook) bool { return other == h })
-	}
-}
-
-func intercept(ctx context.Context, hooks []*hook, call Call, act func() error) error {
-	if len(hooks) == 0 {
-		return act()
-	}
-	return hooks[0].fn(ctx, call, func() error { return intercept(ctx, hooks[1:], call, act) })
+	return script.Add(&f.mu, &f.hooks, fn)
 }
 
 // mustHave keeps a misspelt script from waiting for a call that never comes.
@@ -47,19 +31,15 @@ func (f *Fake) mustHave(method string) {
 }
 
 // once intercepts the next call of method on which the flag is not yet set, and sets it.
-// That makes scripts of one kind queue up instead of all taking the same call.
 func (f *Fake) once(method string, flag func(*flight) *bool, fn func(fl *flight, act func() error) error) {
 	f.mustHave(method)
-	var used atomic.Bool
-	remove := make(chan func(), 1)
-	remove <- f.Intercept(func(ctx context.Context, call Call, act func() error) error {
-		fl := ctx.Value(flightKey{}).(*flight)
-		if call.Method != method || *flag(fl) || used.Swap(true) {
-			return act()
+	script.Once(&f.mu, &f.hooks, func(ctx context.Context, call Call) *bool {
+		if call.Method != method {
+			return nil
 		}
-		*flag(fl) = true
-		(<-remove)()
-		return fn(fl, act)
+		return flag(ctx.Value(flightKey{}).(*flight))
+	}, func(ctx context.Context, _ Call, act func() error) error {
+		return fn(ctx.Value(flightKey{}).(*flight), act)
 	})
 }
 
@@ -92,38 +72,28 @@ func (f *Fake) failLate(method string, err error, halfway bool) {
 }
 
 // Gate holds one call back.
-type Gate struct {
-	arrived, done chan struct{}
-	release       func()
-}
+type Gate struct{ gate *script.Gate }
 
 // Hold makes the next call of method wait before acting, even past its caller's deadline, until
 // the gate is released. Repeat it to hold more calls. A failure queued after it applies to the held
 // call. Closing the plugin, or the end of the test, ends the call without acting.
 func (f *Fake) Hold(method string) *Gate {
-	open := make(chan struct{})
-	g := &Gate{arrived: make(chan struct{}), done: make(chan struct{}), release: sync.OnceFunc(func() { close(open) })}
+	g := script.NewGate()
 	f.once(method, held, func(fl *flight, act func() error) error {
-		fl.after = func() { close(g.done) }
-		close(g.arrived)
-		select {
-		case <-open:
-		case <-fl.closed:
-		case <-f.testEnd:
-		}
-		if !ended(open) {
+		fl.after = g.Finish
+		if !g.Wait(fl.closed, f.testEnd) {
 			return errClosed
 		}
 		return act()
 	})
-	return g
+	return &Gate{g}
 }
 
 // Arrived is closed when the call is waiting at the gate.
-func (g *Gate) Arrived() <-chan struct{} { return g.arrived }
+func (g *Gate) Arrived() <-chan struct{} { return g.gate.Arrived }
 
 // Release lets the call go on. It may come before the call, and more than once.
-func (g *Gate) Release() { g.release() }
+func (g *Gate) Release() { g.gate.Release() }
 
 // Done is closed when the call has ended: Calls shows its answer, and its volume takes calls again.
-func (g *Gate) Done() <-chan struct{} { return g.done }
+func (g *Gate) Done() <-chan struct{} { return g.gate.Done }
