@@ -206,7 +206,7 @@ func TestQueriesNeverSeeHalfAReplacement(t *testing.T) {
 		assert.Equal(t, table.Features["expand"].Verdict, table.Features["snapshot"].Verdict)
 	}
 	wg.Wait()
-	assert.Equal(t, yes, can(t, catalog, "c", "expand"))
+	assert.Equal(t, yes, can(t, catalog, "expand"))
 }
 
 func many(n int) (classes capability.Classes) {

@@ -77,8 +77,9 @@ func open(t testing.TB, drivers capability.Source, classes capability.Classes) *
 	return c
 }
 
-func can(t testing.TB, c *capability.Catalog, class string, f capability.Feature) capability.Answer {
-	a, err := c.Can(t.Context(), class, f)
+// can asks about the class "c".
+func can(t testing.TB, c *capability.Catalog, f capability.Feature) capability.Answer {
+	a, err := c.Can(t.Context(), "c", f)
 	require.NoError(t, err)
 	return a
 }
@@ -116,7 +117,7 @@ func TestAClassRefusesWithoutAskingTheDriver(t *testing.T) {
 		drivers, calls := offering(everything())
 		catalog := open(t, drivers, classes)
 		for _, f := range capability.Features() {
-			a := can(t, catalog, "c", f)
+			a := can(t, catalog, f)
 			if asked := calls.Swap(0); slices.Contains(c.refused, f) {
 				assert.Zero(t, asked, "case %d, %s", i, f)
 				require.ErrorIs(t, a.Err(), errors.ErrUnsupported, "case %d, %s", i, f)
@@ -133,10 +134,10 @@ func TestStaticClassesProvisionNothingAndBlockNoMount(t *testing.T) {
 	drivers, calls := offering(nil)
 	catalog := open(t, drivers, capability.Classes{Storage: []class{{Name: "c", Provisioner: "kubernetes.io/no-provisioner"}}})
 	for _, f := range (list{"create", "clone", "restore", "snapshot", "expand"}) {
-		assert.ErrorContains(t, can(t, catalog, "c", f).Err(), "no-provisioner", f)
+		assert.ErrorContains(t, can(t, catalog, f).Err(), "no-provisioner", f)
 	}
 	for _, f := range (list{"block", rwo, rwx}) {
-		assert.NoError(t, can(t, catalog, "c", f).Err(), f)
+		assert.NoError(t, can(t, catalog, f).Err(), f)
 	}
 	assert.Zero(t, calls.Load())
 }
@@ -149,20 +150,20 @@ func TestHandWrittenEntriesFillGapsAndStandIn(t *testing.T) {
 	}}}
 	up, _ := offering(&capability.Provisioner{Features: answers{"create": yes, "block": unknown, rox: unknown}})
 	catalog := open(t, up, classes)
-	assert.Equal(t, yes, can(t, catalog, "c", "create"))
-	assert.Regexp(t, `^no: the hand-written entry.*tried it`, can(t, catalog, "c", "block").String())
-	assert.Equal(t, capability.Yes, can(t, catalog, "c", rwx).Verdict)
-	assert.Equal(t, unknown, can(t, catalog, "c", rox))
-	assert.Regexp(t, `^unknown: driver "d" does not say`, can(t, catalog, "c", "list").String())
-	assert.NoError(t, can(t, catalog, "c", "list").Err())
+	assert.Equal(t, yes, can(t, catalog, "create"))
+	assert.Regexp(t, `^no: the hand-written entry.*tried it`, can(t, catalog, "block").String())
+	assert.Equal(t, capability.Yes, can(t, catalog, rwx).Verdict)
+	assert.Equal(t, unknown, can(t, catalog, rox))
+	assert.Regexp(t, `^unknown: driver "d" does not say`, can(t, catalog, "list").String())
+	assert.NoError(t, can(t, catalog, "list").Err())
 
 	down, _ := offering(nil)
 	for _, drivers := range []capability.Source{down, nil} {
 		catalog = open(t, drivers, classes)
-		assert.Equal(t, capability.No, can(t, catalog, "c", "clone").Verdict)
-		assert.Equal(t, capability.Yes, can(t, catalog, "c", rwx).Verdict)
-		assert.NoError(t, can(t, catalog, "c", rox).Err())
-		assert.ErrorIs(t, can(t, catalog, "c", "list").Err(), capability.ErrUnreachable)
+		assert.Equal(t, capability.No, can(t, catalog, "clone").Verdict)
+		assert.Equal(t, capability.Yes, can(t, catalog, rwx).Verdict)
+		assert.NoError(t, can(t, catalog, rox).Err())
+		assert.ErrorIs(t, can(t, catalog, "list").Err(), capability.ErrUnreachable)
 	}
 }
 
@@ -204,7 +205,7 @@ func TestEveryQueryAgreesAndDependentsFollow(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, []capability.Table{table}, catalog.Tables(t.Context()))
 		for _, f := range capability.Features() {
-			a := can(t, catalog, "c", f)
+			a := can(t, catalog, f)
 			require.NotEmpty(t, a.Reason)
 			require.Equal(t, a, table.Features[f])
 			require.Equal(t, a, catalog.Judge(t.Context(), classes.Storage[0], f))
