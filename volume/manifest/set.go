@@ -1,0 +1,176 @@
+package manifest
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/suggest"
+	"github.com/volkit/volkit/volume"
+)
+
+// Set is what some manifests define. Its methods may be called concurrently, and its zero value is empty.
+type Set struct {
+	// Classes are in the order of the files.
+	Classes capability.Classes
+	// Secrets always have a namespace: "default" where the manifest gives none.
+	Secrets volume.StaticSecrets
+	// Drivers holds the CSIDriver objects by name.
+	Drivers map[string]volume.DriverSettings
+
+	volumes   map[string]persistentVolume
+	unusable  map[string]error    // why a volume has no spec
+	claims    map[string]claim    // by namespace/name
+	namesakes map[string][]string // the claims that have a name
+	reserved  map[string][]string // the volumes whose claimRef names a claim
+}
+
+func newSet() *Set {
+	return &Set{
+		Secrets: volume.StaticSecrets{}, Drivers: map[string]volume.DriverSettings{},
+		volumes: map[string]persistentVolume{}, unusable: map[string]error{},
+		claims: map[string]claim{}, namesakes: map[string][]string{}, reserved: map[string][]string{},
+	}
+}
+
+// Claim is a PersistentVolumeClaim: a request for a volume.
+type Claim struct {
+	Name, Namespace string
+	Annotations     map[string]string
+	// Class is empty for the default class, unless NoClass is set.
+	Class string
+	// NoClass says that storageClassName is "", which asks for an existing volume.
+	NoClass bool
+	// Selector says that the claim picks an existing volume by its labels.
+	Selector        bool
+	AttributesClass string
+	// Size is in bytes.
+	Size int64
+	// AccessMode is the widest of those listed that allows writing.
+	AccessMode volume.AccessMode
+	Block      bool
+	// Source is zero for an empty volume.
+	Source Source
+	// Volume names the PersistentVolume that it is bound to, if any.
+	Volume string
+}
+
+// Source is the object that a claim's content comes from. Kind is "PersistentVolumeClaim"
+// or "VolumeSnapshot", unless APIGroup is another project's. An empty Namespace is the claim's.
+type Source struct{ APIGroup, Kind, Namespace, Name string }
+
+type claim struct {
+	Claim
+	uid string
+}
+
+// Spec returns a new spec for a PersistentVolume or, failing that, for the volume of the claim that
+// [Set.Claim] finds. The error wraps volume.ErrNotFound only if nothing has the name,
+// and errors.ErrUnsupported for a volume type or a node affinity that volkit cannot serve.
+func (s *Set) Spec(name string) (*volume.Spec, error) {
+	if _, ok := s.volumes[name]; !ok {
+		if _, ok := s.claims[name]; !ok && s.namesakes[name] == nil {
+			return nil, notFound("volume or claim", name, s.VolumeNames())
+		}
+		id, err := s.claimID(name)
+		if err == nil {
+			name, err = s.bound(id)
+		}
+		if err != nil {
+			return nil, volume.Refuse(err)
+		}
+	}
+	if err := s.unusable[name]; err != nil {
+		return nil, volume.Refuse(err)
+	}
+	spec := s.volumes[name].spec.Clone()
+	spec.Topology = topology(s.volumes[name].affinity)
+	if err := spec.Validate(); err != nil {
+		return nil, fmt.Errorf("PersistentVolume %q: %w", name, err)
+	}
+	return spec, nil
+}
+
+// VolumeNames lists, in order, the PersistentVolumes and the claims that are bound to one.
+// A claim is "namespace/name", or its name alone where that finds it.
+func (s *Set) VolumeNames() []string {
+	names := slices.Collect(maps.Keys(s.volumes))
+	for id, c := range s.claims {
+		if _, err := s.bound(id); err != nil {
+			continue
+		}
+		if _, taken := s.volumes[c.Name]; !taken && (c.Namespace == defaultNamespace || len(s.namesakes[c.Name]) == 1) {
+			id = c.Name
+		}
+		names = append(names, id)
+	}
+	slices.Sort(names)
+	return names
+}
+
+// Claim returns the claim "namespace/name". A name alone means the claim in "default", else the only one of that name.
+func (s *Set) Claim(name string) (Claim, error) {
+	id, err := s.claimID(name)
+	if err != nil {
+		return Claim{}, err
+	}
+	c := s.claims[id].Claim
+	c.Annotations = maps.Clone(c.Annotations)
+	if bound, err := s.bound(id); err == nil {
+		c.Volume = bound
+	}
+	return c, nil
+}
+
+func (s *Set) claimID(name string) (string, error) {
+	for _, id := range []string{name, defaultNamespace + "/" + name} {
+		if _, ok := s.claims[id]; ok {
+			return id, nil
+		}
+	}
+	switch ids := s.namesakes[name]; len(ids) {
+	case 0:
+		return "", notFound("claim", name, slices.Sorted(maps.Keys(s.namesakes)))
+	case 1:
+		return ids[0], nil
+	default:
+		return "", fmt.Errorf("%w: several namespaces have a claim %q: name one, such as %s", volume.ErrInvalid, name, strings.Join(ids[:2], " or "))
+	}
+}
+
+// bound returns the name of a claim's volume.
+func (s *Set) bound(id string) (string, error) {
+	c := s.claims[id]
+	// A different uid marks the volume of an earlier claim of the same name.
+	foreign := func(name string) bool {
+		pv := s.volumes[name]
+		return pv.claim != "" && pv.claim != id || pv.claimUID != "" && c.uid != "" && pv.claimUID != c.uid
+	}
+	if c.Volume != "" {
+		if _, ok := s.volumes[c.Volume]; !ok {
+			return "", fmt.Errorf("%w: claim %q is bound to PersistentVolume %q, which the manifests lack: add it", volume.ErrInvalid, id, c.Volume)
+		}
+		if foreign(c.Volume) {
+			return "", fmt.Errorf("%w: claim %q names PersistentVolume %q, whose claimRef is for another claim: mend either", volume.ErrConflict, id, c.Volume)
+		}
+		return c.Volume, nil
+	}
+	switch names := slices.DeleteFunc(slices.Clone(s.reserved[id]), foreign); len(names) {
+	case 0:
+		return "", fmt.Errorf("%w: claim %q is not bound: set its volumeName to a PersistentVolume, or create a volume instead", volume.ErrInvalid, id)
+	case 1:
+		return names[0], nil
+	default:
+		return "", fmt.Errorf("%w: PersistentVolumes %q and %q are both for claim %q: set its volumeName", volume.ErrConflict, names[0], names[1], id)
+	}
+}
+
+func notFound(what, name string, among []string) error {
+	hint := ""
+	if near := suggest.Nearest(name, among); near != "" {
+		hint = fmt.Sprintf(": did you mean %q?", near)
+	}
+	return volume.Refuse(fmt.Errorf("%s %q: %w in the manifests%s", what, name, volume.ErrNotFound, hint))
+}

@@ -1,0 +1,286 @@
+package manifest
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/volkit/volkit/volume"
+	"github.com/volkit/volkit/volume/hostpath"
+)
+
+// maxLabels bounds the labels of all the places that a node affinity expands to.
+const maxLabels = 1024
+
+// persistentVolume is a volume as read. Its affinity is expanded only when its spec is asked for.
+type persistentVolume struct {
+	spec            *volume.Spec
+	affinity        []term
+	claim, claimUID string // from claimRef
+}
+
+var (
+	sources = map[string]func(value) *volume.Spec{"csi": csiSpec, "hostPath": hostPathSpec, "nfs": nfsSpec, "local": localSpec}
+	// volumeTypes is every type that Kubernetes has.
+	volumeTypes = strings.Fields(`csi hostPath nfs local awsElasticBlockStore azureDisk azureFile cephfs cinder fc flexVolume flocker
+		gcePersistentDisk glusterfs iscsi photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume`)
+	volumeFields = append(strings.Fields(`capacity accessModes claimRef persistentVolumeReclaimPolicy storageClassName mountOptions
+		volumeMode nodeAffinity volumeAttributesClassName`), volumeTypes...)
+)
+
+func readVolume(o object) {
+	m := o.get("spec").required().fields(volumeFields...)
+	var unusable error
+	refuse := func(cause error, v value, text string) {
+		if unusable == nil {
+			unusable = fmt.Errorf("%w: %s", cause, v.fault("%s", text).Error())
+		}
+	}
+	spec, typ := &volume.Spec{}, ""
+	for _, e := range m.entries {
+		switch v := m.item(e); {
+		case !v.present() || !slices.Contains(volumeTypes, e.key):
+			continue
+		case typ != "":
+			v.fail("the volume has the type %s already: keep one", typ)
+		case sources[e.key] == nil:
+			refuse(errors.ErrUnsupported, v, "volkit serves csi, hostPath, nfs and local volumes: use this storage's CSI driver")
+		default:
+			spec = sources[e.key](v)
+		}
+		typ = e.key
+	}
+	if typ == "" {
+		refuse(volume.ErrInvalid, m.value, "has no volume type: add csi, hostPath, nfs or local")
+	}
+	spec.Name = o.name
+	spec.Class = o.className(m)
+	spec.AccessMode = m.get("accessModes").accessMode()
+	spec.Block = m.get("volumeMode").block() || spec.Block
+	spec.Capacity = m.get("capacity").fields("storage").get("storage").size()
+	spec.MountOptions = m.get("mountOptions").texts()
+	if old := o.annotations["volume.beta.kubernetes.io/mount-options"]; old != "" {
+		spec.MountOptions = strings.Split(old, ",")
+	}
+	m.get("persistentVolumeReclaimPolicy").oneOf("Delete", "Retain", "Recycle")
+
+	pv := persistentVolume{spec: spec, affinity: readAffinity(m.get("nodeAffinity"), refuse)}
+	ref := m.get("claimRef").fields("name", "namespace", "uid", "apiVersion", "kind", "resourceVersion", "fieldPath")
+	if name := ref.get("name").name(); name != "" {
+		pv.claim, pv.claimUID = cmp.Or(ref.get("namespace").name(), defaultNamespace)+"/"+name, ref.get("uid").text()
+	}
+	if s := o.r.set; o.isNew(pv) {
+		s.volumes[o.name] = pv
+		if unusable != nil {
+			s.unusable[o.name] = unusable
+		}
+		if pv.claim != "" {
+			s.reserved[pv.claim] = append(s.reserved[pv.claim], o.name)
+		}
+	}
+}
+
+func csiSpec(v value) *volume.Spec {
+	m := v.fields("driver", "volumeHandle", "readOnly", "fsType", "volumeAttributes", "controllerPublishSecretRef",
+		"nodeStageSecretRef", "nodePublishSecretRef", "controllerExpandSecretRef", "nodeExpandSecretRef")
+	return &volume.Spec{
+		Driver:     m.get("driver").driver(),
+		Handle:     m.get("volumeHandle").required().text(),
+		Attributes: m.get("volumeAttributes").dictionary(value.opaque),
+		FSType:     m.get("fsType").text(),
+		ReadOnly:   m.get("readOnly").bool(),
+		Secrets: volume.SecretRefs{
+			Attach:     m.get("controllerPublishSecretRef").secretRef(),
+			Stage:      m.get("nodeStageSecretRef").secretRef(),
+			Publish:    m.get("nodePublishSecretRef").secretRef(),
+			Expand:     m.get("controllerExpandSecretRef").secretRef(),
+			NodeExpand: m.get("nodeExpandSecretRef").secretRef(),
+		},
+	}
+}
+
+func hostPathSpec(v value) *volume.Spec {
+	m := v.fields("path", "type")
+	typ := m.get("type").oneOf("DirectoryOrCreate", "Directory", "FileOrCreate", "File", "Socket", "CharDevice", "BlockDevice")
+	return hostpath.Spec(m.get("path").required().text(), hostpath.Type(typ))
+}
+
+func nfsSpec(v value) *volume.Spec {
+	m := v.fields("server", "path", "readOnly")
+	server, path := m.get("server").required().text(), m.get("path").required().text()
+	if !strings.HasPrefix(path, "/") {
+		m.get("path").fail("must start with /")
+	}
+	if strings.Contains(server, ":") && !strings.HasPrefix(server, "[") {
+		server = "[" + server + "]"
+	}
+	return &volume.Spec{Driver: "volkit/nfs", Handle: server + ":" + path, ReadOnly: m.get("readOnly").bool()}
+}
+
+func localSpec(v value) *volume.Spec {
+	m := v.fields("path", "fsType")
+	return &volume.Spec{Driver: "volkit/local", Handle: m.get("path").required().text(), FSType: m.get("fsType").text()}
+}
+
+func (v value) secretRef() volume.SecretRef {
+	if !v.present() {
+		return volume.SecretRef{}
+	}
+	m := v.fields("name", "namespace")
+	return volume.SecretRef{Name: m.get("name").required().name(), Namespace: cmp.Or(m.get("namespace").name(), defaultNamespace)}
+}
+
+func (v value) block() bool { return v.oneOf("Filesystem", "Block") == "Block" }
+
+// accessMode returns the widest of the listed modes that allows writing.
+func (v value) accessMode() volume.AccessMode {
+	listed := map[volume.AccessMode]bool{}
+	for _, item := range v.list() {
+		var mode volume.AccessMode
+		if text := item.text(); mode.UnmarshalText([]byte(text)) != nil {
+			item.fail("unknown access mode: %s", mend(text, []string{"ReadWriteOnce", "ReadWriteOncePod", "ReadOnlyMany", "ReadWriteMany"}))
+		}
+		listed[mode] = true
+	}
+	if listed[volume.ReadWriteOncePod] && len(listed) > 1 {
+		v.fail("ReadWriteOncePod goes with no other mode: keep it or the others")
+	}
+	for _, mode := range []volume.AccessMode{volume.ReadWriteMany, volume.ReadWriteOnce, volume.ReadWriteOncePod, volume.ReadOnlyMany} {
+		if listed[mode] {
+			return mode
+		}
+	}
+	return volume.ReadWriteOnce
+}
+
+// className lets the old annotation win, as Kubernetes does.
+func (o object) className(spec mapping) string {
+	return cmp.Or(o.annotations["volume.beta.kubernetes.io/storage-class"], spec.get("storageClassName").name())
+}
+
+// term gives the values allowed for each label. A node must satisfy every key.
+type term map[string][]string
+
+// require narrows the term by an expression's key and values.
+func (t term) require(expr mapping) {
+	key, values := expr.get("key").required().text(), []string{}
+	for _, item := range expr.get("values").list() {
+		values = append(values, item.text())
+	}
+	if len(values) == 0 {
+		expr.get("values").fail("is required: list at least one")
+	}
+	slices.Sort(values)
+	values = slices.Compact(values)
+	if before, again := t[key]; again {
+		values = slices.DeleteFunc(values, func(s string) bool {
+			_, found := slices.BinarySearch(before, s)
+			return !found
+		})
+	}
+	t[key] = values
+}
+
+// places counts the term's combinations, stopping just past maxLabels.
+func (t term) places() int {
+	n := min(len(t), 1) // in Kubernetes an empty term matches no node
+	for _, values := range t {
+		n = min(n*min(len(values), maxLabels+1), maxLabels+1)
+	}
+	return n
+}
+
+func readAffinity(v value, refuse func(error, value, string)) []term {
+	required := v.fields("required").get("required")
+	var terms []term
+	labels := 0
+	for _, item := range required.fields("nodeSelectorTerms").get("nodeSelectorTerms").list() {
+		m, t := item.fields("matchExpressions", "matchFields"), term{}
+		if fields := m.get("matchFields"); len(fields.list()) > 0 {
+			refuse(errors.ErrUnsupported, fields, "a topology has only labels: use matchExpressions on kubernetes.io/hostname")
+		}
+		for _, item := range m.get("matchExpressions").list() {
+			expr := item.fields("key", "operator", "values")
+			operator := expr.get("operator")
+			if name := operator.required().oneOf("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"); name == "In" {
+				t.require(expr)
+			} else {
+				refuse(errors.ErrUnsupported, operator, "a topology cannot express "+name+": list the values that are allowed, with In")
+			}
+		}
+		if n := t.places(); n > 0 {
+			terms, labels = append(terms, t), min(labels+n*min(len(t), maxLabels+1), maxLabels+1)
+		}
+	}
+	if labels > maxLabels {
+		refuse(volume.ErrInvalid, required, fmt.Sprintf("its combinations pass the limit of %d labels: list fewer values", maxLabels))
+	} else if required.present() && labels == 0 {
+		refuse(volume.ErrInvalid, required, "matches no node: mend it or remove it")
+	}
+	return terms
+}
+
+// topology lists every combination of values that the terms allow.
+func topology(terms []term) []map[string]string {
+	var all []map[string]string
+	for _, t := range terms {
+		keys := slices.Sorted(maps.Keys(t))
+		for n := range t.places() {
+			place := make(map[string]string, len(t))
+			for _, key := range keys {
+				place[key], n = t[key][n%len(t[key])], n/len(t[key])
+			}
+			all = append(all, place)
+		}
+	}
+	return all
+}
+
+func readClaim(o object) {
+	m := o.get("spec").required().fields("accessModes", "selector", "resources", "volumeName", "storageClassName", "volumeMode",
+		"dataSource", "dataSourceRef", "volumeAttributesClassName")
+	requests := m.get("resources").fields("requests", "limits", "claims").get("requests").fields("storage")
+	c := claim{uid: o.uid, Claim: Claim{
+		Name:            o.name,
+		Namespace:       o.namespace,
+		Annotations:     o.annotations,
+		Class:           o.className(m),
+		NoClass:         m.get("storageClassName").present() && o.className(m) == "",
+		AttributesClass: m.get("volumeAttributesClassName").name(),
+		Size:            requests.get("storage").required().size(),
+		AccessMode:      m.get("accessModes").accessMode(),
+		Block:           m.get("volumeMode").block(),
+		Selector:        len(m.get("selector").fields("matchLabels", "matchExpressions").entries) > 0,
+		Volume:          m.get("volumeName").name(),
+		Source:          m.get("dataSource").source(),
+	}}
+	if ref := m.get("dataSourceRef"); ref.present() {
+		source := ref.source()
+		if c.Source != (Source{}) && c.Source != source {
+			ref.fail("differs from dataSource: keep one")
+		}
+		c.Source = source
+	}
+	if s, id := o.r.set, o.namespace+"/"+o.name; o.isNew(c) {
+		s.claims[id] = c
+		s.namesakes[o.name] = append(s.namesakes[o.name], id)
+	}
+}
+
+func (v value) source() Source {
+	if !v.present() {
+		return Source{}
+	}
+	m := v.fields("apiGroup", "kind", "name", "namespace")
+	s := Source{m.get("apiGroup").name(), m.get("kind").required().text(), m.get("namespace").name(), m.get("name").required().text()}
+	switch {
+	case s.APIGroup == "snapshot.storage.k8s.io":
+		m.get("kind").oneOf("VolumeSnapshot")
+	case s.APIGroup == "" && m.get("kind").oneOf("PersistentVolumeClaim", "VolumeSnapshot") == "VolumeSnapshot":
+		s.APIGroup = "snapshot.storage.k8s.io"
+	}
+	return s
+}
