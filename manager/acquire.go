@@ -4,13 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -40,6 +37,9 @@ func (m *Manager) acquire(ctx context.Context, req Request) (Mount, error) {
 		return Mount{}, err
 	}
 	w, err := m.prepare(req)
+	if err == nil {
+		err = m.vet(ctx, w)
+	}
 	if err != nil {
 		return Mount{}, err
 	}
@@ -158,34 +158,4 @@ func (j *job) acquire(a *attempt) error {
 		j.announce(EventAcquired, h, nil)
 	}
 	return err
-}
-
-// adopt takes a new holder whose target is there already for one that lost its
-// record. A workload may be running on it, so no failure from here on may undo it.
-func (j *job) adopt(h *holder) error {
-	switch err := os.Mkdir(j.m.abs(j.v.dir()), 0o750); {
-	case err == nil:
-		return nil
-	case !errors.Is(err, fs.ErrExist):
-		return volume.Postpone(err)
-	}
-	for _, recorded := range []string{j.v.Staging, h.Target, h.View} {
-		j.leftover(recorded, false)
-	}
-	info, err := j.m.inspect(h.Target)
-	if err != nil || !present(info) && (info.Kind == mount.Missing || !j.use.Traits.Unmounted) {
-		return harmless(err)
-	}
-	j.update(h, func() {
-		h.Publish.State = stepDoubt
-		for _, s := range []*step{&j.v.Attach, &j.v.Stage} {
-			if s.State == stepNone {
-				s.State = stepDoubt
-			}
-		}
-		if h.Phase == StateAcquiring && j.v.former(h.Target) < 0 {
-			h.Phase, h.inUse = StateReady, true
-		}
-	})
-	return nil
 }

@@ -43,6 +43,9 @@ func (m *Manager) enter(ctx context.Context, w *wish) (h *holder, ticket uint64,
 // obstacle returns why w cannot be admitted, if it cannot. Where all that
 // is in the way is being released, it also returns the volume to drain.
 func (m *Manager) obstacle(w *wish, drained []*vol) (*vol, error) {
+	if err := m.notDeleting(w.key); err != nil {
+		return nil, err
+	}
 	if h := m.workloads[w.Workload][w.Name]; h != nil {
 		var what string
 		switch {
@@ -70,13 +73,21 @@ func (m *Manager) obstacle(w *wish, drained []*vol) (*vol, error) {
 			return v, volume.Postpone(fmt.Errorf("%w: the volume is still being taken down from a use with %s", volume.ErrConflict, diff))
 		}
 	}
-	spec := w.use.Spec
-	if spec.AccessMode == volume.ReadWriteOncePod || spec.AccessMode == volume.ReadWriteOnce && spec.Block {
+	if w.given != nil && v.Given == nil && v.Attach.Boot != "" {
+		if rival := v.rival(func(*holder) bool { return true }); rival != nil {
+			return rival.blocks("uses the volume through an attachment that the manager made, not one passed in")
+		}
+	}
+	if exclusive(w.use.Spec) {
 		if rival := v.rival(func(h *holder) bool { return h.Workload != w.Workload }); rival != nil {
 			return rival.blocks("has the volume, which admits one workload")
 		}
 	}
 	return nil, nil
+}
+
+func exclusive(spec *volume.Spec) bool {
+	return spec.AccessMode == volume.ReadWriteOncePod || spec.AccessMode == volume.ReadWriteOnce && spec.Block
 }
 
 // rival returns a holder that matches, a releasing one only if there is no other.
@@ -115,6 +126,8 @@ func difference(have, want *volume.Spec) string {
 		return "other attributes"
 	case have.Secrets != want.Secrets:
 		return "other secrets"
+	case !slices.EqualFunc(have.Topology, want.Topology, maps.Equal):
+		return "another topology"
 	case have.Driver != want.Driver:
 		return fmt.Sprintf("driver %q", have.Driver)
 	}
@@ -123,19 +136,22 @@ func difference(have, want *volume.Spec) string {
 
 // admit needs m.mu. For a holder that is ready it writes nothing, unless its terms have changed.
 func (m *Manager) admit(w *wish) *holder {
-	v := m.volumes[w.key]
-	if v == nil {
-		v = newVol(w.key)
-		m.volumes[w.key] = v
-	}
+	v := m.volume(w.key)
 	m.pin(v)
 	h := m.workloads[w.Workload][w.Name]
 	if h == nil {
-		h = &holder{v: v, holderRecord: holderRecord{Holder: w.Holder, Target: path.Join(v.dir(), digest("target", w.key, w.Workload, w.Name))}}
+		h = &holder{v: v, holderRecord: holderRecord{Holder: w.Holder, Target: w.target}}
 		if w.terms.ReadOnly {
 			h.View = path.Join(v.dir(), digest("view", w.key, w.Workload, w.Name))
 		}
+		if w.found {
+			h.Publish.State, h.adopting = stepDoubt, true
+			if v.former(h.Target) < 0 { // otherwise it is a mount of ours that came late
+				h.Phase, h.inUse = StateReady, true
+			}
+		}
 		m.index(h)
+		v.touch(h)
 	}
 	if v.Down || v.Damaged {
 		v.Use, v.Down, v.Damaged, v.Trouble = w.use, false, false, nil

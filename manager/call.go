@@ -36,7 +36,7 @@ func (j *job) guard(f func(context.Context) error) (err error) {
 	if m.ctx.Err() != nil {
 		return volume.Postpone(ErrClosed)
 	}
-	if err := j.ctx.Err(); err != nil {
+	if err := context.Cause(j.ctx); err != nil {
 		return volume.Postpone(err)
 	}
 	ctx, cancel := context.WithTimeout(j.ctx, j.timeout)
@@ -66,7 +66,7 @@ func (j *job) ask(question func(context.Context, *volume.Spec) (bool, error)) (y
 		return err
 	})
 	if err != nil {
-		return false, &volume.Error{Err: hidden(j.use.Spec).Error(err), NoEffect: true, Permanent: !volume.Retryable(err)}
+		return false, &volume.Error{Err: j.scrub(err, nil), NoEffect: true, Permanent: !volume.Retryable(err)}
 	}
 	return yes, nil
 }
@@ -76,13 +76,13 @@ func (j *job) call(op string, h *holder, ref volume.SecretRef, f func(context.Co
 	var secret volume.Secret
 	start := time.Now()
 	err := j.guard(func(ctx context.Context) (err error) {
-		if secret, err = j.m.resolve(ctx, ref); err != nil {
+		if secret, err = j.resolve(ctx, ref); err != nil {
 			return err
 		}
 		return j.m.cfg.around(op, func() error { return f(ctx, secret) })
 	})
 	if j.answered = err == nil; err != nil {
-		err = &volume.Error{Op: op, Err: j.scrub(err, h, secret), NoEffect: !volume.MayHaveHappened(err), Permanent: !volume.Retryable(err)}
+		err = &volume.Error{Op: op, Err: j.scrub(err, secret), NoEffect: !volume.MayHaveHappened(err), Permanent: !volume.Retryable(err)}
 	}
 	if entry := j.m.log.Check(zap.DebugLevel, op); entry != nil {
 		entry.Write(append(j.fields(h), zap.Duration("took", time.Since(start)), zap.Error(err))...)
@@ -90,14 +90,15 @@ func (j *job) call(op string, h *holder, ref volume.SecretRef, f func(context.Co
 	return err
 }
 
-func (m *Manager) resolve(ctx context.Context, ref volume.SecretRef) (volume.Secret, error) {
+func (j *job) resolve(ctx context.Context, ref volume.SecretRef) (volume.Secret, error) {
 	if ref == (volume.SecretRef{}) {
 		return nil, nil
 	}
-	if m.cfg.Secrets == nil {
+	secrets := j.m.scope(j.caller).Secrets
+	if secrets == nil {
 		return nil, refusef(volume.ErrInvalid, "secret %q is needed, and Config.Secrets is not set", ref)
 	}
-	secret, err := m.cfg.Secrets.Resolve(ctx, ref)
+	secret, err := secrets.Resolve(ctx, ref)
 	if err != nil {
 		return nil, volume.Postpone(fmt.Errorf("cannot get secret %q: %w", ref, err))
 	}
@@ -112,20 +113,25 @@ func hidden(spec *volume.Spec) *scrub.List {
 }
 
 // scrub cleans a plugin's error. A driver may echo what an earlier
-// step sent it, so the volume's other secrets are fetched to be hidden too.
-func (j *job) scrub(err error, h *holder, sent volume.Secret) error {
+// step sent it, so the secrets of the volume and all its holders are fetched to be hidden too.
+func (j *job) scrub(err error, sent volume.Secret) error {
 	l := hidden(j.use.Spec)
 	l.Secrets(sent)
 	l.Values(j.attachment().PublishContext)
 	refs := j.use.Spec.Secrets.All()
-	if h != nil {
-		refs = append(refs, j.terms(h).Secret)
-	}
+	j.m.locked(func() {
+		seen := map[volume.SecretRef]bool{}
+		for _, h := range j.v.holders {
+			if ref := h.Terms.Secret; !seen[ref] {
+				seen[ref], refs = true, append(refs, ref)
+			}
+		}
+	})
 	_ = j.guard(func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, j.m.cfg.ProbeTimeout)
 		defer cancel()
 		for _, ref := range refs {
-			secret, _ := j.m.resolve(ctx, ref)
+			secret, _ := j.resolve(ctx, ref)
 			l.Secrets(secret)
 		}
 		return nil

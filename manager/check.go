@@ -96,6 +96,14 @@ func (j *job) check(recorded string, s step) (sight, error) {
 // showsBare reports whether a target is the staging directory without its mount: the host's disk.
 func (j *job) showsBare(seen sight) bool { return j.v.Stage.Mounted && seen.FileID == j.v.Bare }
 
+// suspect reports whether a target whose repair failed shows what neither it nor the staging path did.
+// That may be the repair's work or a foreign mount, and a plugin says OK over either.
+func (j *job) suspect(h *holder, seen sight) bool {
+	s := h.Publish
+	return s.State == stepDoubt && s.Boot == j.boot && s.Mounted && seen.Mounted && !seen.linked &&
+		seen.FileID != s.FileID && seen.MountID != s.MountID && seen.FileID != j.v.Stage.FileID
+}
+
 func errBare(seen sight) error {
 	return volume.Postpone(fmt.Errorf("%w: the plugin published the empty staging directory at %q", errStale, seen.path))
 }

@@ -59,7 +59,7 @@ func (j *job) settle(last *holder) error {
 // takenDown needs Manager.mu.
 func (v *vol) takenDown() {
 	v.Former = slices.DeleteFunc(v.Former, func(f former) bool { return f.Until.IsZero() })
-	v.volumeRecord = volumeRecord{Use: v.Use, Staging: v.Staging, Former: v.Former, Down: true}
+	v.volumeRecord = volumeRecord{Use: v.Use, Staging: v.Staging, Former: v.Former, Size: v.Size, Down: true}
 	v.touch(nil)
 }
 
@@ -203,7 +203,9 @@ func (j *job) unmountDevice(p volume.DeviceMountable, h *holder, before mount.In
 
 func (j *job) detach(h *holder) error {
 	v := j.v
-	if v.Attach.owed() && !j.given() {
+	if v.Attach.owed() && v.Busy == j.boot {
+		j.m.log.Warn("leaving the volume attached, as a process may still be using a mount that was forced", j.fields(h)...)
+	} else if v.Attach.owed() && !j.given() {
 		plugin, err := j.findPlugin()
 		if err != nil {
 			return err

@@ -14,10 +14,11 @@ import (
 // forcedStepTimeout is how long a forced release waits for each call before it does without.
 const forcedStepTimeout = 10 * time.Second
 
-// Force makes a release end whatever the plugin does. The plugin is still asked; where it fails, the
+// Force makes a release end whatever the plugin answers. The plugin is still asked; where it fails, the
 // manager unmounts by itself, lazily if the mount is busy, and forgets the record. It deletes
 // nothing that the plugin left. A volume that may still be in use is not detached, so the driver
-// may go on believing it attached here.
+// may go on believing it attached here. Only an in-process plugin that ignores its context can
+// hold a forced release up, until its call returns or the manager is opened again.
 func Force() ReleaseOption { return func(o *releaseOptions) { o.force = true } }
 
 // force is release that goes on after errors.
@@ -40,7 +41,10 @@ func (j *job) force(h *holder) error {
 		j.update(h, func() { h.Late = h.Late || unanswered(failed) })
 		for _, recorded := range paths {
 			busy, err := j.evict(recorded)
-			if inUse = inUse || busy; err != nil {
+			if inUse = inUse || busy; busy {
+				j.update(nil, func() { v.Busy = j.boot })
+			}
+			if err != nil {
 				return err
 			}
 		}
@@ -64,7 +68,7 @@ func (j *job) force(h *holder) error {
 		return nil
 	}
 	// Force speaks for this holder alone, so a mount that may be another's keeps the volume up.
-	if strays, _ := j.sweep(); slices.ContainsFunc(strays, func(s stray) bool { return s.mounted }) {
+	if strays, err := j.sweep(); err != nil || slices.ContainsFunc(strays, func(s stray) bool { return s.mounted }) {
 		j.forgetSpent()
 		_ = j.drain() // records why it cannot finish
 		return nil
@@ -116,10 +120,24 @@ func (j *job) evict(recorded string) (busy bool, _ error) {
 	}
 }
 
+// revive makes holders again of the former ones that match, so that a
+// mount which came late can be forced like any other. It needs m.mu.
+func (m *Manager) revive(match func(Holder) bool) {
+	for _, v := range m.volumes {
+		for _, f := range v.Former {
+			if v.Trouble != nil && match(f.Holder) && m.workloads[f.Workload][f.Name] == nil {
+				h := &holder{v: v, started: true, holderRecord: holderRecord{Holder: f.Holder, Target: f.Target, Phase: StateAcquiring}}
+				v.Down = false
+				m.index(h)
+			}
+		}
+	}
+}
+
 // interrupt cancels the call in v's turn, if no holder can want its result. It needs Manager.mu.
 func (v *vol) interrupt() {
 	wanted := v.rival(func(h *holder) bool { return h.Phase != StateReleasing }) != nil
 	if j := v.gate.job; j != nil && !j.forced && !wanted {
-		j.cancel()
+		j.cancel(nil)
 	}
 }

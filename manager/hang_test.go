@@ -22,8 +22,8 @@ import (
 	"github.com/volkit/volkit/volume"
 )
 
-// usage counts what a leak would use up. Threads and descriptors are zero without /proc.
-func usage() [3]int {
+// resources counts what a leak would use up. Threads and descriptors are zero without /proc.
+func resources() [3]int {
 	threads, _ := os.ReadDir("/proc/self/task")
 	descriptors, _ := os.ReadDir("/proc/self/fd")
 	return [3]int{runtime.NumGoroutine(), len(threads), len(descriptors)}
@@ -33,7 +33,7 @@ func levelsOff(t *testing.T, timeOut func(context.Context)) {
 	var before [3]int
 	for round := range 55 {
 		if round == 5 {
-			before = usage()
+			before = resources()
 		}
 		var wg sync.WaitGroup
 		for range 20 {
@@ -45,8 +45,8 @@ func levelsOff(t *testing.T, timeOut func(context.Context)) {
 		}
 		wg.Wait()
 	}
-	for i, now := range usage() {
-		assert.Less(t, now, before[i]+30, "goroutines, threads, descriptors: %v, then %v", before, usage())
+	for i, now := range resources() {
+		assert.Less(t, now, before[i]+30, "goroutines, threads, descriptors: %v, then %v", before, resources())
 	}
 }
 

@@ -54,6 +54,7 @@ var scenarios = map[string]func(context.Context, *manager.Manager, victim) error
 		}
 		return nil
 	},
+	"provisioning": provisionEverything,
 }
 
 func runVictim(orders string) {
@@ -76,7 +77,7 @@ func runVictim(orders string) {
 		}
 	}
 	m, err := manager.Open(manager.WithHooks(manager.Config{
-		Root: filepath.Join(v.Dir, "root"), Mounter: machine,
+		Root: filepath.Join(v.Dir, "root"), Mounter: machine, Classes: classesFor("csitest.volkit.dev"),
 		Plugins: []volume.VolumePlugin{csi.New("csitest.volkit.dev", v.Endpoint)},
 	}, nil, func(what string, do func() error) error {
 		moment("before " + what)

@@ -38,7 +38,7 @@ func (m *Manager) Run(ctx context.Context, interval time.Duration) {
 
 		next := checkAt
 		m.locked(func() {
-			for _, v := range m.volumes {
+			for v := range m.subjects {
 				if at, needed := m.due(v); needed && at.Before(next) {
 					next = at
 				}
@@ -62,7 +62,7 @@ func (m *Manager) Run(ctx context.Context, interval time.Duration) {
 // backingOff reports whether v has failed too recently to be tried again. It needs m.mu.
 func (m *Manager) backingOff(v *vol, now time.Time) bool {
 	at, needed := m.due(v)
-	troubled := v.Trouble != nil || v.rival(func(h *holder) bool { return h.Trouble != nil && h.Phase != StateAcquiring }) != nil
+	troubled := v.asset != nil || v.Trouble != nil || v.rival(func(h *holder) bool { return h.Trouble != nil && h.Phase != StateAcquiring }) != nil
 	return needed && troubled && at.After(now)
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/internal/store"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/registry"
@@ -31,6 +32,11 @@ type Config struct {
 	Mounter mount.Mounter
 	// Secrets resolves the references in specs and requests.
 	Secrets volume.SecretResolver
+	// Classes are what Create can make, and what operations are checked against. Manager.Catalog can replace them.
+	Classes capability.Classes
+	// CreateMetadata adds the names of a volume or snapshot to its parameters, under the keys that
+	// Kubernetes' --extra-create-metadata uses. Some drivers need them, and some refuse them.
+	CreateMetadata bool
 	// NodeName defaults to the host name.
 	NodeName string
 	// Logger defaults to silence.
@@ -57,6 +63,7 @@ type Manager struct {
 	cfg     Config // with its defaults, and Root resolved
 	log     *zap.Logger
 	plugins *registry.VolumePluginMgr
+	catalog *capability.Catalog
 	store   *store.Store
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
@@ -66,12 +73,16 @@ type Manager struct {
 	closeOnce sync.Once
 	closeErr  error
 
-	mu        sync.Mutex // guards memory alone: it never spans I/O or a plugin's code
-	volumes   map[string]*vol
-	workloads map[string]map[string]*holder
-	leftovers map[string]bool // paths, relative to the root
-	tick      uint64          // orders acquires against a Prune
-	listeners map[chan Event]bool
+	mu         sync.Mutex // guards memory alone: it never spans I/O or a plugin's code
+	volumes    map[string]*vol
+	workloads  map[string]map[string]*holder
+	assets     map[string]*asset // by assetName
+	unfinished map[*asset]bool   // those that are not ready
+	owners     map[string]*asset // created volumes, by volume key
+	leftovers  map[string]bool   // paths, relative to the root
+	dismissed  uint64            // ticket of the last intent to release
+	tick       uint64            // orders acquires against a Prune
+	listeners  map[chan Event]bool
 	// unreachable has the last Ping's error for each plugin that has not answered since.
 	unreachable map[string]string
 }
@@ -112,11 +123,16 @@ func Open(cfg Config) (_ *Manager, err error) {
 		cfg: cfg, log: host.Logger, plugins: cfg.Registry,
 		wake: make(chan struct{}, 1), listeners: map[chan Event]bool{}, unreachable: map[string]string{},
 	}
+	if m.plugins == nil {
+		m.plugins = registry.New()
+	}
+	if m.catalog, err = capability.NewCatalog(m.plugins, cfg.Classes); err != nil {
+		return nil, volume.Refuse(err)
+	}
 	if err := m.openState(); err != nil {
 		return nil, err
 	}
-	if m.plugins == nil {
-		m.plugins = registry.New()
+	if cfg.Registry == nil {
 		if err := m.plugins.InitPlugins(cfg.Plugins, host); err != nil {
 			return nil, volume.Refuse(errors.Join(err, m.plugins.Close(), m.store.Close()))
 		}

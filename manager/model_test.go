@@ -78,6 +78,7 @@ type world struct {
 	faults   map[string][]string
 	late     []func()
 	full     bool // the disk
+	unmounts int  // from outside
 	trace    []string
 	breaches []string
 }
@@ -216,6 +217,7 @@ func (w *world) play(t *rapid.T) {
 			path := entries[rapid.IntRange(0, 7).Draw(t, "mount")%len(entries)].Path
 			w.locked(func() {
 				_ = mount.UnmountAll(context.Background(), w.machine, path)
+				w.unmounts++
 				for _, u := range w.users {
 					u.disturbed = u.disturbed || u.path == path
 				}
@@ -234,8 +236,8 @@ func (w *world) play(t *rapid.T) {
 
 func (w *world) acquire(t *rapid.T, name, handle string) {
 	u, l := w.users[name], w.life
-	var asked int
-	w.locked(func() { asked = u.asked })
+	var asked, unmounts int
+	w.locked(func() { asked, unmounts = u.asked, w.unmounts })
 	w.call(t, func(ctx context.Context, m *manager.Manager) {
 		mnt, err := m.Acquire(ctx, manager.Request{Workload: name, Name: "data", ReadOnly: name == "ro", Spec: &volume.Spec{Driver: "model", Handle: handle}})
 		w.locked(func() {
@@ -243,7 +245,7 @@ func (w *world) acquire(t *rapid.T, name, handle string) {
 				return
 			}
 			// The mount may have been taken from outside while the outcome was being written.
-			taken := !w.mounted(mnt.Path) && strings.Contains(strings.Join(w.trace[max(0, len(w.trace)-8):], "\n"), "unmount ")
+			taken := !w.mounted(mnt.Path) && w.unmounts != unmounts
 			u.handle, u.path, u.live, u.disturbed = handle, mnt.Path, true, taken
 			if !taken {
 				w.demand(w.shows(u), "%s was handed a path that does not show %s", name, handle)

@@ -22,6 +22,8 @@ type Report struct {
 	Released []Holder `json:"released,omitempty"`
 	// Remaining lists the volumes that still need work.
 	Remaining []VolumeStatus `json:"remaining,omitempty"`
+	// Unfinished lists the assets that are not ready.
+	Unfinished []Asset `json:"unfinished,omitempty"`
 	// Leftovers lists unknown content that was found for the first time. Status has all of it.
 	Leftovers []string `json:"leftovers,omitempty"`
 }
@@ -47,11 +49,25 @@ type pass struct {
 	errs   []error
 }
 
+// subjects yields what a pass can work on: the volumes, and the stand-ins of unfinished assets. It needs m.mu.
+func (m *Manager) subjects(yield func(*vol) bool) {
+	for _, v := range m.volumes {
+		if !yield(v) {
+			return
+		}
+	}
+	for a := range m.unfinished {
+		if a.Phase != StateDamaged && !yield(a.v) {
+			return
+		}
+	}
+}
+
 // start runs work on each volume that matches, and returns when the last has begun. match runs under m.mu.
 func (p *pass) start(ctx context.Context, match func(*vol) bool, work func(*job) error) {
 	byPlugin := map[string][]*vol{}
 	p.m.locked(func() {
-		for _, v := range p.m.volumes {
+		for v := range p.m.subjects {
 			if match(v) {
 				p.m.pin(v)
 				byPlugin[v.Use.Plugin] = append(byPlugin[v.Use.Plugin], v)
@@ -120,8 +136,8 @@ func (p *pass) orphans(ctx context.Context, tidy bool) {
 	m.locked(func() {
 		for _, entry := range entries {
 			if m.volumes[entry.Name()] == nil {
-				v := newVol(entry.Name())
-				m.volumes[v.key], orphans[v] = v, true
+				v := m.volume(entry.Name())
+				orphans[v] = true
 				m.pin(v)
 			}
 		}
@@ -157,7 +173,13 @@ func (p *pass) finish(ctx context.Context, op string) (Report, error) {
 				r.Remaining = append(r.Remaining, p.m.volumeStatus(v))
 			}
 		}
+		for a := range p.m.unfinished {
+			if a.waiting == 0 {
+				r.Unfinished = append(r.Unfinished, a.status())
+			}
+		}
 	})
+	slices.SortFunc(r.Unfinished, compareAssets)
 	slices.SortFunc(r.Repaired, compareHolders)
 	slices.SortFunc(r.Released, compareHolders)
 	slices.SortFunc(r.Remaining, compareVolumes)

@@ -8,11 +8,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
 
 // Reconcile compares every record with the kernel. It repairs holders whose mount is gone or
-// dead, finishes teardowns that are owed, and undoes failed acquires past their grace period.
+// dead, finishes the teardowns, creates, deletes and expansions that are owed, and undoes failed acquires past their grace period.
 // It never ends a live holder, and makes no call for a volume that is intact.
 //
 // The error joins the attempts that failed. The report is valid with or without one.
@@ -27,7 +28,7 @@ func (m *Manager) Reconcile(ctx context.Context) (Report, error) {
 func (p *pass) everything(ctx context.Context, match func(*vol) bool) {
 	p.ping(ctx)
 	p.orphans(ctx, false)
-	p.start(ctx, func(v *vol) bool { return !v.absent() && match(v) }, (*job).reconcile)
+	p.start(ctx, func(v *vol) bool { return (v.asset != nil || !v.absent()) && match(v) }, (*job).reconcile)
 }
 
 // ping lets Status name a driver that is down, although intact volumes never call it.
@@ -57,6 +58,9 @@ func (p *pass) ping(ctx context.Context) {
 
 func (j *job) reconcile() error {
 	m, v := j.m, j.v
+	if v.asset != nil {
+		return j.advance(false)
+	}
 	now := m.cfg.now()
 	var idle bool
 	m.locked(func() {
@@ -68,17 +72,24 @@ func (j *job) reconcile() error {
 	})
 	errs := []error{j.drain()}
 	if j.use.Plugin != "" {
+		var err error
 		for _, h := range j.holders(StateReady) {
-			err := j.raise(h)
-			j.report(h, err)
+			// One timeout is enough for all the holders of a volume.
+			if !v.Stage.Mounted || !errors.Is(err, mount.ErrHung) {
+				err = j.raise(h)
+			}
+			if j.report(h, err); unanswered(err) {
+				j.cancel(err)
+			}
 			errs = append(errs, err)
 		}
 	}
 	if m.locked(func() { idle = v.idle() }); !idle { // otherwise drain has swept
 		_, err := j.sweep()
+		j.report(nil, err)
 		errs = append(errs, err)
 	}
-	err := errors.Join(errs...)
+	err := errors.Join(append(errs, j.grow())...)
 	if err == nil {
 		m.locked(func() {
 			before := len(v.Former)
@@ -156,6 +167,12 @@ func (m *Manager) due(v *vol) (at time.Time, needed bool) {
 		if !needed || from.Before(at) {
 			at, needed = from, true
 		}
+	}
+	if a := v.asset; a != nil {
+		return a.due()
+	}
+	if from, growing := v.sizeDue(); growing {
+		need(from)
 	}
 	if v.Trouble != nil {
 		need(v.Trouble.retryAt)

@@ -55,6 +55,7 @@ type trouble struct {
 
 // former is the target of a holder that has left, kept while the plugin may still have it in mind.
 type former struct {
+	Holder
 	Target string `json:"target"`
 	// Until is when to stop looking for a mount that arrives late.
 	Until time.Time `json:"until,omitzero"`
@@ -74,7 +75,10 @@ type volumeRecord struct {
 	// Bare is the FileID of the staging directory with nothing mounted on it.
 	Bare   uint64   `json:"bare,omitempty"`
 	Former []former `json:"former,omitempty"`
-	// Down says that nothing is held or owed. Only Former keeps such a record alive.
+	// Busy is the boot in which a mount was forced from a process that still used it.
+	Busy string `json:"busy,omitempty"`
+	Size *size  `json:"size,omitempty"`
+	// Down says that nothing is held or owed. Only Former and Size keep such a record alive.
 	Down bool `json:"down,omitempty"`
 	// Damaged says that this record, or a holder's, could not be read.
 	Damaged bool     `json:"damaged,omitempty"`
@@ -121,8 +125,9 @@ type vol struct {
 	changed []*holder
 	ticket  uint64 // of the last write
 
-	pins int
-	gate *gate // exists while pinned
+	asset *asset // if this only stands for one in its turn
+	pins  int
+	gate  *gate // exists while pinned
 }
 
 // holder is a holder in memory, under the same rules as vol.
@@ -130,20 +135,33 @@ type holder struct {
 	holderRecord
 	v *vol
 
-	gone    bool
-	dirty   bool
-	ticket  uint64 // of its last write
-	waiting int    // Acquire calls in progress
-	touched uint64 // Manager.tick at the last Acquire
-	started bool   // a job has worked on it
-	kept    bool   // an earlier attempt's work is waiting to be resumed
-	inUse   bool   // a workload may have the path
+	gone     bool
+	dirty    bool
+	ticket   uint64 // of its last write
+	waiting  int    // Acquire calls in progress
+	touched  uint64 // Manager.tick at the last Acquire
+	started  bool   // a job has worked on it
+	kept     bool   // an earlier attempt's work is waiting to be resumed
+	adopting bool   // its target was found in place, and has not been confirmed yet
+	inUse    bool   // a workload may have the path
 }
 
 func (v *vol) dir() string { return path.Dir(v.Staging) }
 
 // idle reports whether nothing stands in the way of unstaging.
 func (v *vol) idle() bool { return len(v.holders) == len(v.spent) }
+
+// paths returns the paths in the volume's directory that belong to it or a holder, and those that did.
+func (v *vol) paths() (known map[string]bool, former map[string]Holder) {
+	known, former = map[string]bool{v.Staging: true}, map[string]Holder{}
+	for _, h := range v.holders {
+		known[h.Target], known[h.View] = true, true
+	}
+	for _, f := range v.Former {
+		former[f.Target] = f.Holder
+	}
+	return known, former
+}
 
 func (h *holder) key() string { return path.Base(h.Target) }
 

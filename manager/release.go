@@ -17,12 +17,7 @@ import (
 func (m *Manager) Release(ctx context.Context, workload, name string, opts ...ReleaseOption) error {
 	err := cmp.Or(checkName("workload", workload), checkName("name", name))
 	if err == nil {
-		err = m.releaseWhere(ctx, workload, opts, func(names map[string]*holder) []*holder {
-			if h := names[name]; h != nil {
-				return []*holder{h}
-			}
-			return nil
-		})
+		err = m.release(ctx, workload, name, opts)
 	}
 	return failure("release", fmt.Sprintf("%.128s/%.128s", workload, name), err)
 }
@@ -31,26 +26,39 @@ func (m *Manager) Release(ctx context.Context, workload, name string, opts ...Re
 func (m *Manager) ReleaseWorkload(ctx context.Context, workload string, opts ...ReleaseOption) error {
 	err := checkName("workload", workload)
 	if err == nil {
-		err = m.releaseWhere(ctx, workload, opts, sortedHolders)
+		err = m.release(ctx, workload, "", opts)
 	}
 	return failure("release", fmt.Sprintf("%.128s", workload), err)
 }
 
-// ReleaseOption adjusts a release.
+// ReleaseOption adjusts a release or a delete.
 type ReleaseOption func(*releaseOptions)
 
 type releaseOptions struct{ force bool }
 
-func (m *Manager) releaseWhere(ctx context.Context, workload string, opts []ReleaseOption, pick func(map[string]*holder) []*holder) error {
-	if m.ctx.Err() != nil {
-		return m.usable(ctx)
-	}
-	var o releaseOptions
+func applyOptions(opts []ReleaseOption) (o releaseOptions) {
 	for _, opt := range opts {
 		opt(&o)
 	}
+	return o
+}
+
+// release takes every holder of the workload if name is empty.
+func (m *Manager) release(ctx context.Context, workload, name string, opts []ReleaseOption) error {
+	if m.ctx.Err() != nil {
+		return m.usable(ctx)
+	}
+	o := applyOptions(opts)
 	m.mu.Lock()
-	holders := pick(m.workloads[workload])
+	if o.force {
+		m.revive(func(h Holder) bool { return h.Workload == workload && (name == "" || h.Name == name) })
+	}
+	var holders []*holder
+	if h := m.workloads[workload][name]; h != nil {
+		holders = []*holder{h}
+	} else if name == "" {
+		holders = sortedHolders(m.workloads[workload])
+	}
 	for _, h := range holders {
 		m.dismiss(h)
 		m.pin(h.v)
@@ -60,8 +68,12 @@ func (m *Manager) releaseWhere(ctx context.Context, workload string, opts []Rele
 			h.v.interrupt()
 		}
 	}
+	dismissed := m.dismissed
 	m.mu.Unlock()
-	if len(holders) == 1 {
+	switch len(holders) {
+	case 0: // it may be gone from memory only, if the disk is full
+		return owing(m.store.Wait(context.WithoutCancel(ctx), dismissed))
+	case 1:
 		return m.finish(ctx, holders[0], o)
 	}
 	errs := make([]error, len(holders))
@@ -85,7 +97,7 @@ func (m *Manager) dismiss(h *holder) {
 		}
 		h.Phase = StateReleasing
 		h.v.touch(h)
-		m.save(h.v)
+		m.dismissed = m.save(h.v)
 	}
 }
 
@@ -147,7 +159,8 @@ func (j *job) spend(h *holder) {
 // drain does all the teardown that the volume is owed.
 func (j *job) drain() error {
 	releasing := j.holders(StateReleasing)
-	if len(releasing) == 0 {
+	var idle bool
+	if j.m.locked(func() { idle = j.v.idle() }); idle && len(releasing) == 0 {
 		err := j.settle(nil)
 		j.report(nil, err)
 		return err

@@ -16,7 +16,7 @@ func (j *job) raise(h *holder) error {
 	for _, other := range j.republished {
 		var running bool
 		j.m.locked(func() { running = other.inUse && other.Phase == StateReady })
-		if running && other.Publish.State == stepDone && !slices.Contains(announced, other) {
+		if running && other.Publish.State == stepDone && (other != h || err == nil) && !slices.Contains(announced, other) {
 			announced, j.repaired = append(announced, other), append(j.repaired, other.Holder)
 			j.announce(EventRepaired, other, nil)
 		}
@@ -85,7 +85,7 @@ func (j *job) useless(h *holder) bool {
 		return !j.use.Traits.Unmounted || h.Publish.FileID != 0
 	case !present(seen.Info) && !seen.linked:
 		return !j.use.Traits.Unmounted
-	case j.showsBare(seen):
+	case j.showsBare(seen), j.suspect(h, seen):
 		return true
 	}
 	return errors.Is(j.m.probe(seen.path), mount.ErrDead)

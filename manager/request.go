@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"maps"
+	"path"
 	"strings"
 	"unicode/utf8"
 
@@ -55,53 +56,70 @@ func compareHolders(a, b Holder) int {
 // wish is a Request that has been checked, copied, and split into the volume's part and the holder's.
 type wish struct {
 	Holder
-	key   string
-	use   *use
-	terms terms
-	given *volume.Attachment
+	key    string
+	target string
+	found  bool // the target is there already
+	use    *use
+	terms  terms
+	given  *volume.Attachment
 }
 
 func (m *Manager) prepare(req Request) (*wish, error) {
 	info := req.WorkloadInfo
 	if err := cmp.Or(
-		checkName("workload", req.Workload), checkName("name", req.Name), req.Spec.Validate(),
+		checkName("workload", req.Workload), checkName("name", req.Name),
 		checkText("publish secret", volume.MaxNameSize, req.PublishSecret.Namespace, req.PublishSecret.Name),
 		checkText("workload information", volume.MaxNameSize, info.Name, info.Namespace, info.UID, info.ServiceAccount),
 		checkAttachment(req.Attachment),
 	); err != nil {
 		return nil, err
 	}
-	spec := req.Spec.Clone()
-	plugin, err := m.plugins.FindPluginBySpec(spec)
+	key, u, err := m.identify(req.Spec)
 	if err != nil {
 		return nil, err
 	}
-	u := &use{Plugin: plugin.GetPluginName(), Spec: spec}
-	if d, ok := plugin.(volume.Describer); ok {
-		if u.Traits, err = d.Describe(spec); err != nil {
-			return nil, volume.Refuse(hidden(spec).Error(err))
-		}
+	if key == "" {
+		key = digest("ephemeral", u.Plugin, req.Workload, req.Name)
 	}
-	w := &wish{Holder: Holder{req.Workload, req.Name}, use: u, terms: terms{
-		ReadOnly:     volume.SetUpRequest{Spec: spec, ReadOnly: req.ReadOnly}.IsReadOnly(),
-		Secret:       cmp.Or(req.PublishSecret, spec.Secrets.Publish),
+	w := &wish{Holder: Holder{req.Workload, req.Name}, key: key, use: u, terms: terms{
+		ReadOnly:     volume.SetUpRequest{Spec: req.Spec, ReadOnly: req.ReadOnly}.IsReadOnly(),
+		Secret:       cmp.Or(req.PublishSecret, req.Spec.Secrets.Publish),
 		WorkloadInfo: info,
 	}}
-	switch handle := cmp.Or(u.Traits.Handle, spec.Handle); {
-	case u.Traits.Ephemeral:
-		w.key = digest("ephemeral", u.Plugin, w.Workload, w.Name)
-	case handle == "":
-		return nil, refusef(volume.ErrInvalid, "the spec has no handle: set Handle to the volume's name in driver %q", spec.Driver)
-	default:
-		w.key = volumeKey(u.Plugin, handle)
-	}
-	// The volume is attached and staged for every holder to come, so one holder's terms must not narrow it.
-	spec.ReadOnly, spec.Secrets.Publish = spec.AccessMode == volume.ReadOnlyMany, volume.SecretRef{}
+	w.target = path.Join(volumesDir, key, digest("target", key, w.Workload, w.Name))
 	if req.Attachment != nil {
 		w.given = new(*req.Attachment)
 		w.given.PublishContext = maps.Clone(w.given.PublishContext)
 	}
 	return w, nil
+}
+
+// identify finds a spec's plugin and the volume's key, which is empty if the volume is ephemeral.
+func (m *Manager) identify(spec *volume.Spec) (key string, _ *use, _ error) {
+	if err := spec.Validate(); err != nil {
+		return "", nil, err
+	}
+	spec = spec.Clone()
+	plugin, err := m.plugins.FindPluginBySpec(spec)
+	if err != nil {
+		return "", nil, err
+	}
+	u := &use{Plugin: plugin.GetPluginName(), Spec: spec}
+	if d, ok := plugin.(volume.Describer); ok {
+		if u.Traits, err = d.Describe(spec); err != nil {
+			return "", nil, volume.Refuse(hidden(spec).Error(err))
+		}
+	}
+	switch handle := cmp.Or(u.Traits.Handle, spec.Handle); {
+	case u.Traits.Ephemeral:
+	case handle == "":
+		return "", nil, refusef(volume.ErrInvalid, "the spec has no handle: set Handle to the volume's name in driver %q", spec.Driver)
+	default:
+		key = volumeKey(u.Plugin, handle)
+	}
+	// The volume is attached and staged for every holder to come, so one holder's terms must not narrow it.
+	spec.ReadOnly, spec.Secrets.Publish = spec.AccessMode == volume.ReadOnlyMany, volume.SecretRef{}
+	return key, u, nil
 }
 
 func checkName(what, name string) error {

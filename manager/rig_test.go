@@ -71,7 +71,7 @@ func newRig(t *testing.T, machine mounttest.Machine, driver csitest.Config, opts
 		opts = append(opts, csi.WithController(r.driver.ControllerEndpoint()))
 	}
 	r.cfg = manager.WithHooks(manager.Config{
-		Root: filepath.Join(machine.Dir(), "root"), Mounter: machine,
+		Root: filepath.Join(machine.Dir(), "root"), Mounter: machine, Classes: classesFor(r.driver.Name()),
 		Plugins: []volume.VolumePlugin{csi.New(r.driver.Name(), r.driver.Endpoint(), opts...), emptydir.New(), hostpath.New()},
 	}, r.now, nil)
 	r.reopen()

@@ -24,6 +24,7 @@ const (
 
 	volumesBucket   = "volumes"
 	holdersBucket   = "holders"
+	assetsBucket    = "assets"
 	leftoversBucket = "leftovers"
 )
 
@@ -61,6 +62,7 @@ func (m *Manager) loadState(file string, mindLoss bool) (err error) {
 		}
 	}
 	m.volumes, m.workloads, m.leftovers = map[string]*vol{}, map[string]map[string]*holder{}, map[string]bool{}
+	m.assets, m.unfinished, m.owners = map[string]*asset{}, map[*asset]bool{}, map[string]*asset{}
 	var unreadable []store.Change
 	around := func(commit func() error) error { return m.cfg.around("commit", commit) }
 	m.store, err = store.Open(file, store.Options{Version: formatVersion, Around: around, Load: func(c store.Change) {
@@ -103,6 +105,8 @@ func (m *Manager) load(c store.Change) bool {
 		}
 		h.inUse = h.Phase == StateReady
 		m.index(h)
+	case assetsBucket:
+		return m.loadAsset(c)
 	case leftoversBucket:
 		if filepath.IsLocal(c.Name) {
 			m.leftovers[c.Name] = true
@@ -175,7 +179,9 @@ func (v *vol) touch(h *holder) {
 }
 
 // absent reports whether there is nothing to remember of the volume.
-func (v *vol) absent() bool { return v.Down && len(v.holders) == 0 && len(v.Former) == 0 }
+func (v *vol) absent() bool {
+	return v.Down && len(v.holders) == 0 && len(v.Former) == 0 && v.Size == nil
+}
 
 // save queues what has changed in v, with any further changes, for one commit. It returns the ticket to wait for.
 func (m *Manager) save(v *vol, changes ...store.Change) uint64 {
@@ -228,7 +234,7 @@ func (m *Manager) forget(h *holder) {
 		delete(m.workloads, h.Workload)
 	}
 	v.touch(h)
-	note := former{Target: h.Target, Miscounted: h.Miscounted && !v.Down}
+	note := former{Holder: h.Holder, Target: h.Target, Miscounted: h.Miscounted && !v.Down}
 	if h.Late {
 		note.Until = m.cfg.now().Add(noteLife)
 	}

@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// State is the condition of a holder, or of a volume as a whole.
+// State is the condition of a holder, a volume or an asset.
 type State string
 
 // The states.
@@ -21,7 +21,12 @@ const (
 	StateBroken State = "broken"
 	// StateHung means that a mount does not answer.
 	StateHung State = "hung"
-	// StateDamaged means that a record of the volume could not be read.
+	// StateCreating and StateDeleting are an asset's states before and after StateReady.
+	StateCreating State = "creating"
+	StateDeleting State = "deleting"
+	// StateExpanding means that a volume which nobody holds has yet to grow.
+	StateExpanding State = "expanding"
+	// StateDamaged means that a record could not be read.
 	StateDamaged State = "damaged"
 )
 
@@ -29,6 +34,8 @@ const (
 type Status struct {
 	// Volumes is sorted by driver and handle.
 	Volumes []VolumeStatus `json:"volumes"`
+	// Assets lists what Create and CreateSnapshot have made: volumes first, then by name.
+	Assets []Asset `json:"assets,omitempty"`
 	// Leftovers are paths under the root whose content no record explains. They are never deleted unless empty.
 	Leftovers []string `json:"leftovers,omitempty"`
 }
@@ -64,15 +71,19 @@ func (m *Manager) Status() Status {
 	s := Status{Volumes: []VolumeStatus{}}
 	m.mu.Lock()
 	for _, v := range m.volumes {
-		if !v.Down || v.Trouble != nil || len(v.holders) > 0 {
+		if _, needsWork := m.due(v); needsWork || len(v.holders) > 0 {
 			s.Volumes = append(s.Volumes, m.volumeStatus(v))
 		}
+	}
+	for _, a := range m.assets {
+		s.Assets = append(s.Assets, a.status())
 	}
 	for recorded := range m.leftovers {
 		s.Leftovers = append(s.Leftovers, m.abs(recorded))
 	}
 	m.mu.Unlock()
 	slices.Sort(s.Leftovers)
+	slices.SortFunc(s.Assets, compareAssets)
 	slices.SortFunc(s.Volumes, compareVolumes)
 	return s
 }
@@ -103,6 +114,12 @@ func (m *Manager) volumeStatus(v *vol) VolumeStatus {
 			s.State = hs.State
 		}
 		s.Holders, s.Error, s.Stuck = append(s.Holders, hs), cmp.Or(s.Error, hs.Error), s.Stuck || hs.Stuck
+	}
+	if v.Size != nil && v.Size.Trouble != nil {
+		s.Error, s.Stuck = cmp.Or(s.Error, v.Size.Trouble.String()), s.Stuck || v.Size.Trouble.Stuck
+	}
+	if _, growing := v.sizeDue(); growing && v.Down && v.Trouble == nil {
+		s.State = StateExpanding
 	}
 	if v.Damaged {
 		s.State, s.Error, s.Stuck = StateDamaged, errRecordDamaged.Error(), true

@@ -3,6 +3,7 @@ package manager
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path"
@@ -55,30 +56,23 @@ func (j *job) sweep() (strays []stray, _ error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	var views map[string]bool
+	if len(entries) == 0 {
+		return nil, nil
+	}
+	var known map[string]bool
+	var former map[string]Holder
+	m.locked(func() { known, former = v.paths() })
 	for _, entry := range entries {
 		recorded := path.Join(v.dir(), entry.Name())
-		var known, former bool
-		m.locked(func() {
-			if known = recorded == v.Staging || v.holders[entry.Name()] != nil; known {
-				return
-			}
-			if views == nil {
-				views = map[string]bool{}
-				for _, h := range v.holders {
-					views[h.View] = true
-				}
-			}
-			known, former = views[recorded], v.former(recorded) >= 0
-		})
-		if known {
+		if known[recorded] {
 			continue
 		}
 		info, err := j.m.inspect(recorded)
 		if err != nil {
 			return nil, err
 		}
-		if !former {
+		holder, left := former[recorded]
+		if !left {
 			strays = append(strays, stray{recorded, present(info)})
 			j.unknown(recorded, info)
 			continue
@@ -86,7 +80,7 @@ func (j *job) sweep() (strays []stray, _ error) {
 		if present(info) {
 			m.log.Info("undoing a mount that arrived late", append(j.fields(nil), zap.String("path", m.abs(recorded)))...)
 			if err := j.tearDown(nil, recorded, info); err != nil {
-				return nil, err
+				return nil, fmt.Errorf("a mount for %q arrived late: %w", holder, err)
 			}
 		}
 		j.remove(recorded)

@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"cmp"
 	"errors"
 	"math/rand/v2"
 	"time"
@@ -42,14 +43,11 @@ func (j *job) report(h *holder, err error) {
 		m.mu.Unlock()
 		return
 	}
-	now := &trouble{Error: err.Error(), Cause: was.Cause, Hung: errors.Is(err, mount.ErrHung), Failures: was.Failures + 1}
-	now.Stuck = phase != StateAcquiring && (was.Stuck || now.Failures >= stuckAfter || !volume.Retryable(err))
-	now.retryAt = m.cfg.now().Add(backoff(now.Failures))
+	now := m.worsen(*slot, err, phase != StateAcquiring)
 	if *slot = now; now.Failures <= stuckAfter || now.Error != was.Error {
 		j.v.touch(h)
 	}
 	m.mu.Unlock()
-	m.nudge()
 
 	switch {
 	case phase == StateReady && was.Failures == 0:
@@ -60,6 +58,19 @@ func (j *job) report(h *holder, err error) {
 	if now.Stuck && !was.Stuck {
 		j.announce(EventStuck, h, err)
 	}
+}
+
+// worsen returns what follows old after an attempt that ended with err. Only work that is retried can be stuck.
+func (m *Manager) worsen(old *trouble, err error, retried bool) *trouble {
+	if err == nil {
+		return nil
+	}
+	was := *cmp.Or(old, &trouble{})
+	t := &trouble{Error: err.Error(), Cause: was.Cause, Hung: errors.Is(err, mount.ErrHung), Failures: was.Failures + 1}
+	t.Stuck = retried && (was.Stuck || t.Failures >= stuckAfter || !volume.Retryable(err))
+	t.retryAt = m.cfg.now().Add(backoff(t.Failures))
+	m.nudge()
+	return t
 }
 
 // backoff doubles up to a cap. The jitter keeps volumes that failed together from retrying together.

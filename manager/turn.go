@@ -26,7 +26,7 @@ type job struct {
 	boot   string
 	// ctx is the parent of each call to the plugin, which gets timeout.
 	ctx     context.Context
-	cancel  context.CancelFunc
+	cancel  context.CancelCauseFunc
 	timeout time.Duration
 	forced  bool
 	tidy    bool                // remove strays that are empty
@@ -50,9 +50,25 @@ func (m *Manager) unpin(v *vol) {
 	if v.pins--; v.pins > 0 {
 		return
 	}
-	if v.gate = nil; v.absent() {
+	if v.gate = nil; v.absent() && m.volumes[v.key] == v {
 		delete(m.volumes, v.key)
 	}
+}
+
+// volume returns the entry for key, which must be pinned before m.mu is let go.
+func (m *Manager) volume(key string) *vol {
+	if m.volumes[key] == nil {
+		m.volumes[key] = newVol(key)
+	}
+	return m.volumes[key]
+}
+
+func (m *Manager) pinKey(key string) *vol {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	v := m.volume(key)
+	m.pin(v)
+	return v
 }
 
 var errStalled = fmt.Errorf("%w: the plugin has overrun its step timeout", volume.ErrPending)
@@ -89,7 +105,7 @@ func (m *Manager) takeTurn(ctx context.Context, v *vol) (*job, error) {
 	m.pin(v)
 	m.jobs.Add(1)
 	j := &job{m: m, v: v, use: v.Use, caller: ctx, timeout: m.cfg.StepTimeout}
-	j.ctx, j.cancel = context.WithCancel(m.ctx)
+	j.ctx, j.cancel = context.WithCancelCause(m.ctx)
 	v.gate.job = j
 	return j, nil
 }
@@ -105,19 +121,10 @@ func (j *job) run(work func(*job) error) error {
 		err    error
 	)
 	go func() {
-		defer m.jobs.Done()
 		if j.boot, err = m.cfg.Mounter.BootID(); err == nil {
 			err = work(j)
 		}
-		j.cancel()
-		m.mu.Lock()
-		if j.answered {
-			delete(m.unreachable, j.use.Plugin)
-		}
-		ticket, v.gate.job = m.save(v), nil
-		<-g.turn
-		m.unpin(v)
-		m.mu.Unlock()
+		ticket = j.end()
 		close(done)
 	}()
 	select {
@@ -137,6 +144,22 @@ func (j *job) run(work func(*job) error) error {
 		return saveErr
 	}
 	return err
+}
+
+// end saves the job's changes, gives up the turn, and returns the ticket to wait for.
+func (j *job) end() uint64 {
+	m, v := j.m, j.v
+	defer m.jobs.Done()
+	j.cancel(nil)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if j.answered {
+		delete(m.unreachable, j.use.Plugin)
+	}
+	v.gate.job = nil
+	<-v.gate.turn
+	defer m.unpin(v)
+	return m.save(v)
 }
 
 // update is Manager.update for the job's volume.

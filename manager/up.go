@@ -24,6 +24,11 @@ func (j *job) climb(h *holder) error {
 	if targetErr != nil && !errors.Is(targetErr, errGone) {
 		return targetErr
 	}
+	if h.Publish.State == stepDoubt && !j.use.Traits.Ephemeral {
+		if seen, err := j.m.follow(h.Target); err == nil && j.suspect(h, seen) {
+			return volume.Postpone(fmt.Errorf("%w: %q shows something unknown", errStale, seen.path))
+		}
+	}
 	if stageErr != nil || targetErr != nil || !v.Attach.settled(j.boot) {
 		plugin, err := j.findPlugin()
 		if err == nil {
@@ -149,6 +154,9 @@ func (j *job) stage(plugin volume.VolumePlugin, h *holder) (err error) {
 		return volume.Postpone(fmt.Errorf("%w: the plugin says it staged %q, and the mount that it had there has not come back", errStale, req.StagingPath))
 	}
 	j.update(nil, func() { v.Stage = done })
+	if done.Mounted && !before.Mounted {
+		j.followSize(true)
+	}
 	return nil
 }
 
@@ -180,7 +188,15 @@ func (j *job) publish(plugin volume.VolumePlugin, h *holder) (sight, error) {
 	seen, err := j.verify(h)
 	if err == nil {
 		j.update(h, func() { h.Publish = j.witness(seen.Info) })
-		j.republished = append(j.republished, h)
+		if !h.adopting {
+			j.republished = append(j.republished, h)
+		}
+		j.m.locked(func() { h.adopting = false })
+		if !v.Stage.Mounted || j.use.Spec.Block {
+			var alone bool
+			j.m.locked(func() { alone = len(v.holders) == 1 })
+			j.followSize(alone)
+		}
 	}
 	return seen, err
 }
@@ -212,6 +228,9 @@ func (j *job) confine(h *holder, seen sight) error {
 	}
 	// The target is no mount of this holder's own, so others may share it.
 	req := mount.BindRequest{Source: seen.path, Target: j.m.abs(h.View), ReadOnly: true}
+	if view, err := j.m.inspect(h.View); h.Viewed && err == nil && (!view.Mounted || view.FileID != seen.FileID) {
+		j.republished = append(j.republished, h)
+	}
 	err := j.kernel(func(ctx context.Context) error {
 		err := mount.EnsureBind(ctx, mounter, req)
 		if errors.Is(err, mount.ErrMounted) { // a view of the target as it was before a repair
