@@ -57,6 +57,14 @@ type Traits struct {
 	// Unmounted says that SetUp's target need not be a mount, or even exist.
 	// A target that is a symlink needs no such declaration.
 	Unmounted bool `json:"unmounted,omitempty"`
+	// KeepOwnership says that the caller must not change the group of the volume's files for a holder's FSGroup.
+	KeepOwnership bool `json:"keepOwnership,omitempty"`
+	// SELinuxMount says that the plugin labels the whole volume as it mounts it, so all holders must share a label.
+	SELinuxMount bool `json:"seLinuxMount,omitempty"`
+	// Republish asks for SetUp to be repeated from time to time, although the target is intact.
+	Republish bool `json:"republish,omitempty"`
+	// TokenRequests lists the tokens that SetUp needs.
+	TokenRequests []TokenRequest `json:"tokenRequests,omitempty"`
 }
 
 // Pinger is a plugin that depends on another process.

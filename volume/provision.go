@@ -85,6 +85,8 @@ type NodeInfo struct {
 	Topology map[string]string
 	// MaxVolumes is how many of the plugin's volumes the node can have at once, or 0 for no limit.
 	MaxVolumes int64
+	// MountGroup says that the plugin applies a holder's FSGroup itself.
+	MountGroup bool
 }
 
 // Source is where a new volume's content comes from. At most one field is set.

@@ -1,5 +1,10 @@
 package volume
 
+import (
+	"slices"
+	"strconv"
+)
+
 // Attachment is the outcome of Attach. The caller keeps it and passes it to the later steps.
 type Attachment struct {
 	// NodeID is the node, in the driver's own terms.
@@ -41,6 +46,21 @@ type MountDeviceRequest struct {
 	StagingPath string
 	Attachment  Attachment
 	Secret      Secret
+	// NoFormat forbids making a filesystem, as the holder that needs the volume may not write.
+	NoFormat bool
+	// FSGroup and SELinuxLabel are as in SetUpRequest.
+	FSGroup      *int64
+	SELinuxLabel string
+}
+
+// MountOptions returns the spec's mount options, and the one for SELinuxLabel.
+func (r MountDeviceRequest) MountOptions() []string { return withLabel(r.Spec, r.SELinuxLabel) }
+
+func withLabel(spec *Spec, label string) []string {
+	if label == "" {
+		return spec.MountOptions
+	}
+	return append(slices.Clip(spec.MountOptions), "context="+strconv.Quote(label))
 }
 
 // UnmountDeviceRequest is the input of UnmountDevice.
@@ -61,7 +81,16 @@ type SetUpRequest struct {
 	ReadOnly     bool
 	Secret       Secret
 	WorkloadInfo WorkloadInfo
+	// Tokens has one token for each of Traits.TokenRequests, by audience.
+	Tokens map[string]Token
+	// FSGroup is the group that must be able to use the files. It is set only for a plugin whose NodeInfo has MountGroup.
+	FSGroup *int64
+	// SELinuxLabel is the label to mount with. It is set only for a volume whose Traits have SELinuxMount.
+	SELinuxLabel string
 }
+
+// MountOptions returns the spec's mount options, and the one for SELinuxLabel.
+func (r SetUpRequest) MountOptions() []string { return withLabel(r.Spec, r.SELinuxLabel) }
 
 // IsReadOnly reports whether the request, its spec or the access mode forbids writing.
 func (r SetUpRequest) IsReadOnly() bool {

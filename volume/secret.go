@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"time"
 )
 
 // SecretRef names a secret. The zero value names none. References are stored; secrets never are.
@@ -50,6 +51,18 @@ func (Secret) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, "[redacted]
 
 // MarshalJSON hides the contents from structured logs.
 func (Secret) MarshalJSON() ([]byte, error) { return []byte(`"[redacted]"`), nil }
+
+// Token proves a workload's identity. Like a Secret, it prints and marshals as "[redacted]".
+type Token struct {
+	Value   string
+	Expires time.Time
+}
+
+// Format hides the token from every fmt verb.
+func (Token) Format(f fmt.State, verb rune) { Secret{}.Format(f, verb) }
+
+// MarshalJSON hides the token from structured logs.
+func (Token) MarshalJSON() ([]byte, error) { return Secret{}.MarshalJSON() }
 
 // SecretResolver fetches a secret. It is asked again for each call, so a rotated secret takes effect at once.
 type SecretResolver interface {

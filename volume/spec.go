@@ -48,6 +48,9 @@ type Spec struct {
 	// MountOptions stay out of logs and errors.
 	MountOptions []string `json:"mountOptions,omitempty"`
 	ReadOnly     bool     `json:"readOnly,omitempty"`
+	// Ephemeral asks a CSI driver for an inline volume, made from the attributes for one holder
+	// and deleted with it. The manager supplies the handle.
+	Ephemeral bool `json:"ephemeral,omitempty"`
 	// Class names the storage class that the volume came from, if any.
 	Class string `json:"class,omitempty"`
 	// Capacity is the size in bytes, or 0 if it is not known.
