@@ -176,12 +176,13 @@ func (r *reader) syntaxError(text string, err error, jsonLine int) {
 		r.failAt(jsonLine, "not valid JSON here or just above: check the commas, quotes and brackets, and that the file is whole")
 		return
 	}
-	// The library names the start of the construct, so a likely cause is sought from there to the document's end.
+	// The library names the start of the construct or the line after the slip, so a likely cause
+	// is sought from the line before to the end of the document.
 	n := 0
 	for content := range strings.Lines(text) {
 		rest := strings.TrimLeftFunc(content, unicode.IsSpace)
 		indent := content[:len(content)-len(rest)]
-		if n++; n < line || strings.HasPrefix(rest, "#") {
+		if n++; n < line-1 || strings.HasPrefix(rest, "#") {
 			continue
 		}
 		switch {
