@@ -14,6 +14,9 @@ type faulty struct {
 	trap atomic.Pointer[trap]
 }
 
+// Unwrap lets [mount.AsDisks] find the kernel's loop devices.
+func (f *faulty) Unwrap() mount.Mounter { return f.Machine }
+
 // trap takes the place of one call to the Mounter.
 type trap struct {
 	left   atomic.Int32
