@@ -20,6 +20,15 @@ func (k *kernel) Bind(ctx context.Context, req BindRequest) error {
 			return pathError("bind", req.Source, err)
 		}
 		defer closeFD(source)
+		if req.SubPath != "" {
+			if source, err = k.openSubPath(source, req.SubPath); err != nil {
+				return fmt.Errorf("sub-path %.256q: %w", req.SubPath, err)
+			}
+			defer closeFD(source)
+			if err := k.ensurePoint(source, target); err != nil {
+				return err
+			}
+		}
 		point, err := pin(unix.AT_FDCWD, target)
 		if err != nil {
 			return err
@@ -35,6 +44,18 @@ func (k *kernel) Bind(ctx context.Context, req BindRequest) error {
 		}
 		return k.bindInSteps(source, point, target, req.ReadOnly)
 	})
+}
+
+// ensurePoint makes a mount point that can show source, unless something is at target.
+func (k *kernel) ensurePoint(source int, target string) error {
+	var s sight
+	if _, err := k.statFD(source, &s.stat); err != nil {
+		return err
+	}
+	if err := makeMountPoint(target, s.kind()); !isAny(err, unix.EEXIST) {
+		return err
+	}
+	return nil
 }
 
 // checkEnds names the mistakes for which the kernel has only a bare EINVAL.

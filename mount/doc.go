@@ -1,6 +1,6 @@
 // Package mount is the one door to the kernel's mounts: it makes them, says what is at a
-// path, and deletes without crossing them. [New] gives the [Mounter] of the running
-// kernel; package mounttest has one that works in memory.
+// path, and measures, regroups and deletes trees without crossing them. [New] gives the
+// [Mounter] of the running kernel; package mounttest has one that works in memory.
 //
 // A Mounter's methods are single steps. [EnsureBind], [EnsureMount] and [Clear] combine
 // them into steps that are safe to repeat, which is what a plugin wants.

@@ -35,7 +35,8 @@ func Follow(ctx context.Context, m Mounter, path string) (string, Info, error) {
 
 // EnsureBind makes req.Target show req.Source, creating the mount point (but not its
 // parent) if need be. Repeating it adds no layer. If the target shows something
-// else, it gives ErrMounted.
+// else, it gives ErrMounted. With a SubPath, any mount at the target counts as the
+// one asked for: the volume's users may have renamed or replaced what was bound.
 func EnsureBind(ctx context.Context, m Mounter, req BindRequest) error {
 	_, source, err := Follow(ctx, m, req.Source)
 	if err != nil {
@@ -48,13 +49,18 @@ func EnsureBind(ctx context.Context, m Mounter, req BindRequest) error {
 	switch {
 	case err != nil:
 		return err
-	case target.Mounted && target.FileID != source.FileID:
+	case target.Mounted && req.SubPath == "" && target.FileID != source.FileID:
 		return &fs.PathError{Op: "bind", Path: req.Target, Err: ErrMounted}
 	case target.Mounted && req.ReadOnly && !target.ReadOnly:
 		return m.SetReadOnly(ctx, req.Target)
 	case target.Mounted:
 		return nil
-	case target.Kind == Missing:
+	case req.SubPath != "" && (target.Kind == Directory || target.Kind == File):
+		// A mount point left by an earlier bind may be of the wrong kind by now.
+		if err := m.Remove(ctx, req.Target); err != nil && !errors.Is(err, ErrNotEmpty) {
+			return err
+		}
+	case req.SubPath == "" && target.Kind == Missing:
 		if err := makeMountPoint(req.Target, source.Kind); err != nil {
 			return err
 		}

@@ -5,7 +5,7 @@ func Vintages() map[string]Mounter {
 	return map[string]Mounter{
 		"current": &kernel{},
 		"5.15":    &kernel{lacks: featureStatmount},
-		"5.4":     &kernel{lacks: featureStatmount | featureMountSetattr | featureStatxMountID},
+		"5.4":     &kernel{lacks: featureStatmount | featureMountSetattr | featureStatxMountID | featureOpenat2},
 	}
 }
 

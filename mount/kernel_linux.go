@@ -28,6 +28,7 @@ const (
 	featureStatmount    feature = 1 << iota // 6.8
 	featureMountSetattr                     // 5.12
 	featureStatxMountID                     // 5.8
+	featureOpenat2                          // 5.6
 )
 
 func newKernel(cfg Config) Mounter { return &kernel{utils: cfg.Interface} }

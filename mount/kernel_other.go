@@ -35,6 +35,14 @@ func (noKernel) SetReadOnly(_ context.Context, path string) error {
 	return unsupported("set read-only", path)
 }
 
+func (noKernel) SetGroup(_ context.Context, req GroupRequest) error {
+	return unsupported("set group", req.Path)
+}
+
+func (noKernel) Usage(_ context.Context, req UsageRequest) (Usage, error) {
+	return Usage{}, unsupported("measure", req.Path)
+}
+
 func (noKernel) Inspect(_ context.Context, path string) (Info, error) {
 	return Info{}, unsupported("inspect", path)
 }

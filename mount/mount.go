@@ -37,6 +37,13 @@ type Mounter interface {
 	// RemoveAll deletes a tree, if there is one. It follows no symlink and enters no
 	// mount, not even one at path: it gives ErrMounted, naming the mount in its way.
 	RemoveAll(ctx context.Context, path string) error
+	// SetGroup lets a group use a tree, as a pod's fsGroup does. It does nothing if the root
+	// is right already, and changes the root last, so one that was cut short can be repeated.
+	// It passes over symlinks, device nodes and other mounts, and stops when ctx ends.
+	SetGroup(ctx context.Context, req GroupRequest) error
+	// Usage says how full the filesystem at a path is, or how large a block device.
+	// Like Probe, it follows symlinks, and gives ErrDead, or ErrHung when ctx ends first.
+	Usage(ctx context.Context, req UsageRequest) (Usage, error)
 	// BootID returns a value that changes when the machine restarts.
 	BootID() (string, error)
 }
@@ -48,6 +55,41 @@ type BindRequest struct {
 	Target string
 	// ReadOnly covers the mounts beneath Source too.
 	ReadOnly bool
+	// SubPath, if set, binds this directory or file beneath Source instead, and Bind creates a
+	// missing mount point. Missing directories are made with Source's mode. Relative symlinks
+	// that stay beneath Source are followed. An absolute path or symlink, a ".." in SubPath
+	// and a symlink that climbs out give fs.ErrInvalid, even if the tree changes meanwhile.
+	SubPath string
+}
+
+// GroupRequest describes a change of group.
+type GroupRequest struct {
+	// Path is a directory or a file. A symlink is refused: see Follow.
+	Path string
+	// GID becomes every file's group. Owner and group may then read and write each, and
+	// search each directory. Directories get the setgid bit, so that new files inherit GID.
+	GID int64
+}
+
+// UsageRequest describes what to measure.
+type UsageRequest struct {
+	Path string
+	// Walk makes Used count only the tree at Path, which takes a look at every file.
+	// It follows no symlink in the tree, enters no other mount, and counts hard links once.
+	Walk bool
+}
+
+// Usage is how full a filesystem is. A block device has only Bytes.Total.
+type Usage struct {
+	Bytes  Amount
+	Inodes Amount
+}
+
+// Amount is a quantity of one resource. Available is what an ordinary user can still have.
+type Amount struct {
+	Total     int64
+	Used      int64
+	Available int64
 }
 
 // MountRequest describes a filesystem mount.

@@ -9,24 +9,33 @@ import (
 )
 
 type probeTarget struct {
-	key   callKey
-	local bool
+	key    callKey
+	local  bool
+	kind   Kind
+	device uint64 // that a device node stands for
 }
 
 func (k *kernel) Probe(ctx context.Context, path string) error {
-	target, err := atPath(ctx, k, "probe", path, func(path string) (probeTarget, error) {
+	target, err := k.findProbeTarget(ctx, path)
+	if err == nil {
+		_, err = run(ctx, &k.calls, target.key, path, func() (*unix.Statfs_t, error) { return statfs(path, target.local) })
+	}
+	return pathError("probe", path, diagnose(ctx, err))
+}
+
+func (k *kernel) findProbeTarget(ctx context.Context, path string) (probeTarget, error) {
+	return atPath(ctx, k, "probe", path, func(path string) (probeTarget, error) {
 		var s sight
 		err := k.look(path, 0, &s)
 		// Keyed by mount and not by path, so that a new mount does not inherit a hung call.
 		// The table's mount ids are used again, but not a device that a hung call holds.
 		key := callKey{class: "statfs", mountID: s.mountID, device: unix.Mkdev(s.stat.Dev_major, s.stat.Dev_minor)}
-		return probeTarget{key, s.local != ""}, err
+		return probeTarget{key, s.local != "", s.kind(), unix.Mkdev(s.stat.Rdev_major, s.stat.Rdev_minor)}, err
 	})
-	if err == nil {
-		_, err = run(ctx, &k.calls, target.key, path, func() (struct{}, error) {
-			return struct{}{}, statfs(path, target.local)
-		})
-	}
+}
+
+// diagnose adds ErrHung or ErrDead to the error of a question to a filesystem.
+func diagnose(ctx context.Context, err error) error {
 	switch {
 	case err == nil:
 	case errors.Is(err, ctx.Err()):
@@ -34,21 +43,21 @@ func (k *kernel) Probe(ctx context.Context, path string) error {
 	case isDead(err):
 		err = fmt.Errorf("%w: %w", ErrDead, err)
 	}
-	return pathError("probe", path, err)
+	return err
 }
 
-func statfs(path string, local bool) error {
-	var buf unix.Statfs_t
-	return again(func() error {
+func statfs(path string, local bool) (*unix.Statfs_t, error) {
+	buf := new(unix.Statfs_t)
+	return buf, again(func() error {
 		if !local {
 			// A call that hangs keeps its mount busy, for drivers as well as for Unmount.
 			// So it is made on a detached copy, where the kernel lets us have one.
 			if fd, err := unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC); err == nil {
 				defer closeFD(fd)
-				return unix.Fstatfs(fd, &buf)
+				return unix.Fstatfs(fd, buf)
 			}
 		}
-		return unix.Statfs(path, &buf)
+		return unix.Statfs(path, buf)
 	})
 }
 

@@ -17,6 +17,8 @@
 //   - Filesystems. Every type and source mounts, nothing is formatted, and a device's bytes are
 //     unrelated to the files on it. Only "ro" is enforced: not a size, nosuid, nodev or noexec.
 //   - Owners, permissions, security labels, namespaces and propagation. No mount is shared.
+//     SetGroup only makes a note, which Group reads.
+//   - Free space. Usage always counts the files at its path, out of 1 TiB or a "size" option in bytes.
 //   - Renaming or deleting a mount point or a bind's source: mounts are tied to paths, not inodes.
 //   - Work that completes after its context has ended, or that stops halfway. [Fault.After] comes closest.
 package mounttest

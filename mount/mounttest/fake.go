@@ -26,7 +26,8 @@ type Fake struct {
 	host    *layer // the machine's own filesystem
 	serial  uint64 // the last mount id
 	bootID  string
-	devices map[string]bool // read-only or not, by real path
+	devices map[string]bool  // read-only or not, by real path
+	groups  map[string]int64 // what SetGroup gave, by real path
 	servers []*Server
 	faults  []*Fault
 }
@@ -58,7 +59,7 @@ func NewAt(dir string) *Fake {
 
 func newFake(dir, store string) *Fake {
 	host := &layer{id: 1, fs: &filesystem{fsType: "ext4", source: "host"}}
-	return &Fake{dir: dir, store: store, host: host, serial: host.id, bootID: rand.Text(), devices: map[string]bool{}}
+	return &Fake{dir: dir, store: store, host: host, serial: host.id, bootID: rand.Text(), devices: map[string]bool{}, groups: map[string]int64{}}
 }
 
 // hungError makes do wait for a server without the lock, and try again.
@@ -130,6 +131,12 @@ func (f *Fake) mountPoint(path string, kind mount.Kind) (place, error) {
 func (f *Fake) Bind(ctx context.Context, req mount.BindRequest) error {
 	return f.do(ctx, OpBind, req.Target, func() error {
 		source, err := f.find(req.Source)
+		if err == nil && req.SubPath != "" {
+			if source, err = f.subPath(source, req.SubPath); err != nil {
+				return fmt.Errorf("sub-path %.256q: %w", req.SubPath, err)
+			}
+			err = f.ensurePoint(req.Target, source.kind)
+		}
 		if err != nil {
 			return err
 		}
@@ -278,6 +285,8 @@ func (f *Fake) Remove(ctx context.Context, path string) error {
 		err := os.Remove(p.data)
 		if errors.Is(err, fs.ErrExist) { // how package os reads "directory not empty"
 			return mount.ErrNotEmpty
+		} else if err == nil {
+			delete(f.groups, p.data)
 		}
 		return err
 	})
@@ -298,6 +307,7 @@ func (f *Fake) RemoveAll(ctx context.Context, path string) error {
 		case p.on.readOnly:
 			return syscall.EROFS
 		}
+		f.forgetGroups(p.data)
 		return os.RemoveAll(p.data)
 	})
 }

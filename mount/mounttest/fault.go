@@ -21,6 +21,8 @@ const (
 	OpList        Op = "list"
 	OpRemove      Op = "remove"
 	OpRemoveAll   Op = "remove all"
+	OpSetGroup    Op = "set group"
+	OpUsage       Op = "measure"
 	OpBootID      Op = "read boot id"
 )
 

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -33,6 +34,11 @@ func (f *Fake) mount(req mount.MountRequest, server *Server) error {
 	for _, flag := range [...]string{"suid", "dev", "exec", "atime", "diratime"} {
 		if isSet(req.Options, "no"+flag, flag) {
 			l.flags = append(l.flags, "no"+flag)
+		}
+	}
+	for _, option := range req.Options {
+		if size, ok := strings.CutPrefix(option, "size="); ok {
+			l.fs.size, _ = strconv.ParseInt(size, 10, 64)
 		}
 	}
 	source := req.Source

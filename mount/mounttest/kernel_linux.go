@@ -46,6 +46,14 @@ func (*kernel) Resolve(path string) string { return path }
 
 func (*kernel) ReadFile(path string) ([]byte, error) { return os.ReadFile(path) }
 
+func (*kernel) Group(path string) (int64, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(path, &stat); err != nil {
+		return 0, &fs.PathError{Op: "stat", Path: path, Err: err}
+	}
+	return int64(stat.Gid), nil
+}
+
 func (k *kernel) WriteFile(path string, data []byte) error {
 	err := os.WriteFile(path, data, 0o644)
 	if errors.Is(err, fs.ErrPermission) { // how a read-only device refuses

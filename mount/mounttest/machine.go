@@ -19,6 +19,9 @@ type Machine interface {
 	// WriteFile writes a file, or the start of a device, through the mounts.
 	// It gives syscall.EROFS where that is read-only.
 	WriteFile(path string, data []byte) error
+	// Group returns the group of the file shown at path. The fake changes no real owner: it gives
+	// the group that SetGroup last gave to the file or a directory above it, or else the process's.
+	Group(path string) (int64, error)
 	// Resolve returns the path at which package os finds the data shown at path.
 	Resolve(path string) string
 	// Hold keeps the mount at path busy until release is called, as a running process would.

@@ -19,6 +19,7 @@ import (
 type filesystem struct {
 	fsType, source string
 	volatile       string // a directory to delete with the last layer
+	size           int64  // from a "size" option in plain bytes, or 0
 	server         *Server
 	layers         int
 }
