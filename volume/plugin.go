@@ -51,13 +51,15 @@ type Describer interface {
 type Traits struct {
 	// Handle, if set, is the one spelling of a handle that has several.
 	Handle string `json:"-"`
+	// HostPath is the place on the host that the volume exposes, with symlinks resolved, if the spec chooses it.
+	HostPath string `json:"-"`
 	// Ephemeral says that the volume lives and dies with one holder: it needs
 	// no handle, is never shared, and TearDown deletes its data.
 	Ephemeral bool `json:"ephemeral,omitempty"`
 	// Unmounted says that SetUp's target need not be a mount, or even exist.
 	// A target that is a symlink needs no such declaration.
 	Unmounted bool `json:"unmounted,omitempty"`
-	// KeepOwnership says that the caller must not change the group of the volume's files for a holder's FSGroup.
+	// KeepOwnership says that the caller must not change the group or labels of the volume's files for a holder.
 	KeepOwnership bool `json:"keepOwnership,omitempty"`
 	// SELinuxMount says that the plugin labels the whole volume as it mounts it, so all holders must share a label.
 	SELinuxMount bool `json:"seLinuxMount,omitempty"`

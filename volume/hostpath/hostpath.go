@@ -54,7 +54,18 @@ func (*Plugin) Describe(spec *volume.Spec) (volume.Traits, error) {
 	if err != nil {
 		return volume.Traits{}, err
 	}
-	return volume.Traits{Handle: path}, nil
+	return volume.Traits{Handle: path, HostPath: resolve(path)}, nil
+}
+
+// resolve follows the symlinks in as much of path as exists.
+func resolve(path string) string {
+	if end, err := filepath.EvalSymlinks(path); err == nil {
+		return end
+	}
+	if dir := filepath.Dir(path); dir != path {
+		return filepath.Join(resolve(dir), filepath.Base(path))
+	}
+	return path
 }
 
 // SetUp checks the host path, creates it if its type says so, and binds it at the target.
