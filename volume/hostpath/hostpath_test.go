@@ -191,7 +191,7 @@ func TestOnePathHasOneHandle(t *testing.T) {
 	dir := t.TempDir()
 	traits, err := hostpath.New().Describe(hostpath.Spec(dir+"//a/./../", hostpath.Unset))
 	require.NoError(t, err)
-	require.Equal(t, volume.Traits{Handle: dir}, traits)
+	require.Equal(t, dir, traits.Handle)
 }
 
 func Example() {
