@@ -1,0 +1,89 @@
+package nfs
+
+import (
+	"fmt"
+	"net/netip"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/volkit/volkit/volume"
+)
+
+// Name is the plugin's name, and the Driver of its specs.
+const Name = "volkit/nfs"
+
+// Options says how to mount an export. The zero value has the mount helper's defaults.
+type Options struct {
+	// MountOptions holds one option of nfs(5) each, such as "nfsvers=4.1".
+	MountOptions []string
+	ReadOnly     bool
+}
+
+// Spec returns the spec of the export at the absolute path on server, which is a host name or an
+// IP address. An IPv6 address may come with or without brackets.
+func Spec(server, path string, opts Options) *volume.Spec {
+	if strings.Contains(server, ":") && !strings.HasPrefix(server, "[") {
+		server = "[" + server + "]"
+	}
+	return &volume.Spec{Driver: Name, Handle: server + ":" + path, MountOptions: slices.Clone(opts.MountOptions), ReadOnly: opts.ReadOnly}
+}
+
+var (
+	hostName = regexp.MustCompile(`^\w[\w.-]{0,253}$`)
+	// Quotes protect a comma only in SELinux's options: the kernel splits the others at any comma.
+	oneOption = regexp.MustCompile(`^(\w[\w.-]*(=[\w.:/@%+=\[\]-]*)?|(fs|def|root)?context="[\w.:,-]+")$`)
+)
+
+// parse returns the one spelling of the spec's export, which is also what the mount helper takes.
+func parse(spec *volume.Spec) (string, error) {
+	if err := spec.Validate(); err != nil {
+		return "", err
+	}
+	server, dir, found := strings.Cut(spec.Handle, ":/")
+	server, ok := parseServer(server)
+	switch {
+	case spec.Driver != Name:
+		return "", invalid("the spec is for %q, not %s", spec.Driver, Name)
+	case !found || strings.ContainsFunc(dir, unicode.IsControl):
+		return "", invalid(`the handle %q must be "server:/path", without control characters`, spec.Handle)
+	case !ok:
+		return "", invalid(`the server in %q must be one host name or IP address: a port goes in the mount option "port"`, spec.Handle)
+	case spec.Block:
+		return "", invalid("an NFS export cannot be a block device")
+	case len(spec.Attributes) > 0:
+		return "", invalid("an NFS volume takes no attributes: the handle names the server and the path")
+	case spec.FSType != "" && spec.FSType != fsType:
+		return "", invalid(`the filesystem type must be empty or %q: a version goes in the mount option "nfsvers"`, fsType)
+	}
+	return server + ":" + path.Clean("/"+dir), checkOptions(spec.MountOptions)
+}
+
+func parseServer(server string) (string, bool) {
+	bare := server
+	if strings.HasPrefix(server, "[") && strings.HasSuffix(server, "]") {
+		bare = server[1 : len(server)-1]
+	}
+	if addr, err := netip.ParseAddr(bare); err == nil && addr.Is6() {
+		return "[" + addr.String() + "]", addr.Zone() == "" || hostName.MatchString(addr.Zone())
+	}
+	return strings.ToLower(server), hostName.MatchString(server)
+}
+
+func checkOptions(options []string) error {
+	for i, option := range options {
+		if !oneOption.MatchString(option) {
+			return invalid(`mount option %d must be one "name" or "name=value", without a comma, space, quote or leading dash`, i+1)
+		}
+		if option == "bg" {
+			return invalid("mount option %d lets the helper report success before it has mounted: remove it", i+1)
+		}
+	}
+	return nil
+}
+
+func invalid(format string, args ...any) error {
+	return volume.Refuse(fmt.Errorf("%w: %s", volume.ErrInvalid, fmt.Sprintf(format, args...)))
+}
