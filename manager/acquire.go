@@ -66,7 +66,7 @@ func (m *Manager) acquire(ctx context.Context, req Request) (Mount, error) {
 		return Mount{}, m.giveUp(h, err)
 	}
 	h.inUse = true
-	return Mount{Path: m.abs(h.path()), Block: w.use.Spec.Block, ReadOnly: w.terms.ReadOnly}, nil
+	return m.mountOf(h), nil
 }
 
 // giveUp makes sure that a holder whose path nobody got does not stay for good. It needs m.mu.

@@ -51,14 +51,17 @@ func (m *Manager) obstacle(w *wish, drained []*vol) (*vol, error) {
 		switch {
 		case h.v.key != w.key:
 			what = fmt.Sprintf("another volume (%s)", h.v)
-		case h.Terms.ReadOnly != w.terms.ReadOnly:
-			what = "this volume with another read-only setting"
+		case h.Terms.access != w.terms.access:
+			what = "this volume with another read-only setting, sub-path, group or label"
 		case h.Phase == StateReleasing && w.use.Traits.Ephemeral:
 			what = "this volume half deleted"
 		}
 		if what != "" {
 			return h.blocks("has " + what)
 		}
+	}
+	if err := m.full(w); err != nil {
+		return nil, err
 	}
 	v := m.volumes[w.key]
 	if v == nil || v.absent() || v.Use.Plugin == "" {
@@ -76,6 +79,11 @@ func (m *Manager) obstacle(w *wish, drained []*vol) (*vol, error) {
 	if w.given != nil && v.Given == nil && v.Attach.Boot != "" {
 		if rival := v.rival(func(*holder) bool { return true }); rival != nil {
 			return rival.blocks("uses the volume through an attachment that the manager made, not one passed in")
+		}
+	}
+	if v.Use.Traits.SELinuxMount {
+		if rival := v.rival(func(h *holder) bool { return h.Terms.SELinuxLabel != w.terms.SELinuxLabel }); rival != nil {
+			return rival.blocks(fmt.Sprintf("has the volume mounted with SELinux label %q", rival.Terms.SELinuxLabel))
 		}
 	}
 	if exclusive(w.use.Spec) {
@@ -141,7 +149,7 @@ func (m *Manager) admit(w *wish) *holder {
 	h := m.workloads[w.Workload][w.Name]
 	if h == nil {
 		h = &holder{v: v, holderRecord: holderRecord{Holder: w.Holder, Target: w.target}}
-		if w.terms.ReadOnly {
+		if w.terms.ReadOnly || w.terms.SubPath != "" {
 			h.View = path.Join(v.dir(), digest("view", w.key, w.Workload, w.Name))
 		}
 		if w.found {

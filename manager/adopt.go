@@ -29,7 +29,10 @@ func (m *Manager) vet(ctx context.Context, w *wish) error {
 			return err
 		}
 	}
-	return m.allowAcquire(ctx, w)
+	if err := m.allowAcquire(ctx, w); err != nil {
+		return err
+	}
+	return m.place(ctx, w)
 }
 
 func occupied(target mount.Info, u *use) bool {

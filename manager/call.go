@@ -115,8 +115,10 @@ func hidden(spec *volume.Spec) *scrub.List {
 // scrub cleans a plugin's error. A driver may echo what an earlier
 // step sent it, so the secrets of the volume and all its holders are fetched to be hidden too.
 func (j *job) scrub(err error, sent volume.Secret) error {
-	l := hidden(j.use.Spec)
+	l := &j.sent
 	l.Secrets(sent)
+	l.Values(j.use.Spec.Attributes)
+	l.Options(j.use.Spec.MountOptions)
 	l.Values(j.attachment().PublishContext)
 	refs := j.use.Spec.Secrets.All()
 	j.m.locked(func() {

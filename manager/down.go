@@ -98,7 +98,7 @@ func (j *job) unpublish(h *holder) error {
 			}
 		}
 	}
-	j.update(h, func() { h.Publish, h.Viewed = step{}, false })
+	j.update(h, func() { h.Publish, h.Shown = step{}, step{} })
 	j.remove(h.Target)
 	return nil
 }

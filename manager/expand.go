@@ -230,11 +230,8 @@ func (j *job) growOnNode() error {
 	var h *holder
 	var atStaging bool
 	j.m.locked(func() { h, atStaging = v.rival(v.expandsThrough), v.expandsAtStaging() })
-	req := volume.NodeExpandRequest{Spec: j.use.Spec, Attachment: j.attachment(), Size: v.Size.Confirmed}
+	req := volume.NodeExpandRequest{Spec: j.use.Spec, StagingPath: j.stagingPath(), Attachment: j.attachment(), Size: v.Size.Confirmed}
 	_, err := j.check(v.Staging, v.Stage)
-	if v.Stage.State == stepDone {
-		req.StagingPath = j.m.abs(v.Staging)
-	}
 	switch {
 	case atStaging:
 		req.Path = req.StagingPath

@@ -59,7 +59,7 @@ func (j *job) force(h *holder) error {
 				return err
 			}
 			inUse = inUse || j.use.Traits.Unmounted // the kernel cannot say otherwise
-			j.update(h, func() { h.Publish, h.Viewed, h.Miscounted = step{}, false, true })
+			j.update(h, func() { h.Publish, h.Shown, h.Miscounted = step{}, step{}, true })
 		}
 		j.spend(h)
 	}

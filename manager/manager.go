@@ -37,8 +37,12 @@ type Config struct {
 	// CreateMetadata adds the names of a volume or snapshot to its parameters, under the keys that
 	// Kubernetes' --extra-create-metadata uses. Some drivers need them, and some refuse them.
 	CreateMetadata bool
+	// Tokens issues the tokens that a driver's settings ask for, before each publish.
+	Tokens func(ctx context.Context, workload volume.WorkloadInfo, req volume.TokenRequest) (volume.Token, error)
 	// NodeName defaults to the host name.
 	NodeName string
+	// NodeLabels say where this node is, for keys of a volume's topology that its driver does not report.
+	NodeLabels map[string]string
 	// Logger defaults to silence.
 	Logger *zap.Logger
 	// StepTimeout bounds each call to a plugin, whatever the caller's context says. The default is 2 minutes.

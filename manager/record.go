@@ -45,10 +45,12 @@ type use struct {
 type trouble struct {
 	Error string `json:"error"`
 	// Cause is the error that started a teardown, which later ones must not hide.
-	Cause    string `json:"cause,omitempty"`
-	Hung     bool   `json:"hung,omitempty"`
-	Failures int    `json:"failures,omitempty"`
-	Stuck    bool   `json:"stuck,omitempty"`
+	Cause string `json:"cause,omitempty"`
+	Hung  bool   `json:"hung,omitempty"`
+	// Intact says that only a refresh failed.
+	Intact   bool `json:"intact,omitempty"`
+	Failures int  `json:"failures,omitempty"`
+	Stuck    bool `json:"stuck,omitempty"`
 
 	retryAt time.Time
 }
@@ -85,9 +87,18 @@ type volumeRecord struct {
 	Trouble *trouble `json:"trouble,omitempty"`
 }
 
+// access is the terms that a holder cannot change.
+type access struct {
+	ReadOnly     bool   `json:"readOnly,omitempty"`
+	SubPath      string `json:"subPath,omitempty"`
+	HasGroup     bool   `json:"hasGroup,omitempty"`
+	Group        int64  `json:"group,omitempty"`
+	SELinuxLabel string `json:"seLinuxLabel,omitempty"`
+}
+
 // terms are the parts of a request that belong to one holder.
 type terms struct {
-	ReadOnly     bool                `json:"readOnly,omitempty"`
+	access
 	Secret       volume.SecretRef    `json:"secret,omitzero"`
 	WorkloadInfo volume.WorkloadInfo `json:"workloadInfo,omitzero"`
 }
@@ -103,8 +114,8 @@ type holderRecord struct {
 	Target  string    `json:"target"`
 	Publish step      `json:"publish,omitzero"`
 	// View is where the manager binds the target itself, when the target as it stands gives the holder too much.
-	View   string `json:"view,omitempty"`
-	Viewed bool   `json:"viewed,omitempty"`
+	View  string `json:"view,omitempty"`
+	Shown step   `json:"shown,omitzero"`
 	// Late says that a call for this holder ended with its outcome unknown, so it may yet mount something.
 	Late       bool     `json:"late,omitempty"`
 	Miscounted bool     `json:"miscounted,omitempty"`
@@ -167,7 +178,7 @@ func (h *holder) key() string { return path.Base(h.Target) }
 
 // path is what the workload gets.
 func (h *holder) path() string {
-	if h.Viewed {
+	if h.Shown.State != stepNone || h.Terms.SubPath != "" {
 		return h.View
 	}
 	return h.Target

@@ -77,6 +77,9 @@ func (j *job) mend(h *holder) error {
 
 // useless reports whether h certainly has no working mount to lose.
 func (j *job) useless(h *holder) bool {
+	if _, err := j.check(h.View, h.Shown); !isAny(err, errGone, mount.ErrDead) {
+		return false
+	}
 	seen, err := j.m.follow(h.Target)
 	switch {
 	case err != nil:

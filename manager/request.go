@@ -5,8 +5,12 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"errors"
 	"maps"
+	"math"
 	"path"
+	"regexp"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -21,6 +25,14 @@ type Request struct {
 	Spec     *volume.Spec
 	// ReadOnly denies this holder, and no other, the right to write.
 	ReadOnly bool
+	// SubPath gives the holder only that relative path within the volume. A directory that is
+	// missing is made. No symlink in the volume can lead it outside.
+	SubPath string
+	// FSGroup, if set, is a group that must be able to read and write the volume. The driver
+	// applies it if it offers to; otherwise the files are changed, unless the root matches already.
+	FSGroup *int64
+	// SELinuxLabel is the label that the workload runs with, such as "system_u:object_r:container_file_t:s0:c1,c2".
+	SELinuxLabel string
 	// WorkloadInfo goes to drivers that ask for it. Its Name and UID default to Workload.
 	WorkloadInfo volume.WorkloadInfo
 	// PublishSecret is this holder's own credentials. It defaults to Spec.Secrets.Publish.
@@ -38,6 +50,9 @@ type Mount struct {
 	Block bool `json:"block,omitempty"`
 	// ReadOnly says that the holder cannot write.
 	ReadOnly bool `json:"readOnly,omitempty"`
+	// Relabel says that the plugin could not mount with the SELinux label,
+	// so the container runtime should label the files, as it does for kubelet.
+	Relabel bool `json:"relabel,omitempty"`
 }
 
 // Holder identifies one use of a volume by a workload.
@@ -58,7 +73,8 @@ type wish struct {
 	Holder
 	key    string
 	target string
-	found  bool // the target is there already
+	found  bool  // the target is there already
+	limit  int64 // of volumes on the node, if there is one
 	use    *use
 	terms  terms
 	given  *volume.Attachment
@@ -70,7 +86,7 @@ func (m *Manager) prepare(req Request) (*wish, error) {
 		checkName("workload", req.Workload), checkName("name", req.Name),
 		checkText("publish secret", volume.MaxNameSize, req.PublishSecret.Namespace, req.PublishSecret.Name),
 		checkText("workload information", volume.MaxNameSize, info.Name, info.Namespace, info.UID, info.ServiceAccount),
-		checkAttachment(req.Attachment),
+		checkAttachment(req.Attachment), checkAccess(req),
 	); err != nil {
 		return nil, err
 	}
@@ -80,12 +96,21 @@ func (m *Manager) prepare(req Request) (*wish, error) {
 	}
 	if key == "" {
 		key = digest("ephemeral", u.Plugin, req.Workload, req.Name)
+		if u.Spec.Ephemeral { // the driver may serve other roots and nodes
+			u.Spec.Handle = "csi-" + digest(m.cfg.NodeName, m.cfg.Root, key)
+		}
 	}
 	w := &wish{Holder: Holder{req.Workload, req.Name}, key: key, use: u, terms: terms{
-		ReadOnly:     volume.SetUpRequest{Spec: req.Spec, ReadOnly: req.ReadOnly}.IsReadOnly(),
+		access: access{
+			ReadOnly: volume.SetUpRequest{Spec: req.Spec, ReadOnly: req.ReadOnly}.IsReadOnly(),
+			HasGroup: req.FSGroup != nil, Group: *cmp.Or(req.FSGroup, new(int64)), SELinuxLabel: req.SELinuxLabel,
+		},
 		Secret:       cmp.Or(req.PublishSecret, req.Spec.Secrets.Publish),
 		WorkloadInfo: info,
 	}}
+	if sub := path.Clean(req.SubPath); sub != "." {
+		w.terms.SubPath = sub
+	}
 	w.target = path.Join(volumesDir, key, digest("target", key, w.Workload, w.Name))
 	if req.Attachment != nil {
 		w.given = new(*req.Attachment)
@@ -112,6 +137,8 @@ func (m *Manager) identify(spec *volume.Spec) (key string, _ *use, _ error) {
 	}
 	switch handle := cmp.Or(u.Traits.Handle, spec.Handle); {
 	case u.Traits.Ephemeral:
+	case spec.Ephemeral:
+		return "", nil, refusef(errors.ErrUnsupported, "plugin %q has no inline ephemeral volumes", u.Plugin)
 	case handle == "":
 		return "", nil, refusef(volume.ErrInvalid, "the spec has no handle: set Handle to the volume's name in driver %q", spec.Driver)
 	default:
@@ -139,6 +166,23 @@ func checkText(what string, limit int, texts ...string) error {
 		}
 	}
 	return nil
+}
+
+// validLabel admits nothing that could end the quotes around a mount option.
+var validLabel = regexp.MustCompile(`^(\w[\w.-]*:){2}\w[\w.-]*(:[\w.,:-]+)?$`)
+
+func checkAccess(req Request) error {
+	switch {
+	case req.FSGroup != nil && (*req.FSGroup < 0 || *req.FSGroup >= math.MaxUint32):
+		return refusef(volume.ErrInvalid, "%d is not a group id", *req.FSGroup)
+	case len(req.SELinuxLabel) > volume.MaxNameSize || req.SELinuxLabel != "" && !validLabel.MatchString(req.SELinuxLabel):
+		return refusef(volume.ErrInvalid, "an SELinux label has the form user:role:type:level")
+	case req.SubPath != "" && req.Spec != nil && req.Spec.Block:
+		return refusef(volume.ErrInvalid, "a block volume has no sub-path")
+	case path.IsAbs(req.SubPath) || slices.Contains(strings.Split(req.SubPath[:min(len(req.SubPath), volume.MaxHandleSize)], "/"), ".."):
+		return refusef(volume.ErrInvalid, `the sub-path must be relative, without ".."`)
+	}
+	return checkText("sub-path", volume.MaxHandleSize, req.SubPath)
 }
 
 func checkAttachment(a *volume.Attachment) error {

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/volkit/volkit/csi/csitest"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/mount/mounttest"
@@ -189,7 +190,7 @@ var writeFixture = flag.String("write-fixture", "", "write the state of a new fo
 
 // fixtureRig has the volumes that every fixture was made with.
 func fixtureRig(t *testing.T, machine mounttest.Machine) (r *rig, shared *volume.Spec) {
-	r = newRig(t, machine, full)
+	r = newRig(t, machine, csitest.Full())
 	r.cfg.Secrets = volume.StaticSecrets{{Namespace: "ns", Name: "login"}: {"key": "value"}}
 	r.reopen()
 	shared = r.volume("shared")
@@ -213,6 +214,15 @@ func TestStateOfEveryFormatOpensWhole(t *testing.T) {
 		require.Error(t, r.Release(t.Context(), "old", "data"))
 		r.driver.FailAfter(stage, errInternal)
 		_, err = r.Acquire(t.Context(), request("new", r.volume("unsure")))
+		require.Error(t, err)
+		made, err := r.Create(t.Context(), manager.CreateRequest{Name: "made", Size: 1 << 20})
+		require.NoError(t, err)
+		_, err = r.Expand(t.Context(), made, 2<<20)
+		require.NoError(t, err)
+		_, err = r.CreateSnapshot(t.Context(), manager.SnapshotRequest{Name: "nightly", Volume: made})
+		require.NoError(t, err)
+		r.driver.FailAfter("CreateVolume", errInternal)
+		_, err = r.Create(t.Context(), manager.CreateRequest{Name: "half", Size: 1 << 20})
 		require.Error(t, err)
 		require.NoError(t, r.Close())
 		data, err := os.ReadFile(r.stateFile())
@@ -246,6 +256,11 @@ func TestStateOfEveryFormatOpensWhole(t *testing.T) {
 				"leaving old/data releasing false", "shared backup/data ready true", "shared web/data ready false",
 				"unsure new/data acquiring false", " web/tmp ready false",
 			}, holders)
+			var assets []string
+			for _, a := range r.Status().Assets {
+				assets = append(assets, fmt.Sprintf("%s %s %s %d", a.Kind, a.Name, a.State, a.Size))
+			}
+			require.Equal(t, []string{"volume half creating 1048576", "volume made ready 2097152", "snapshot nightly ready 2097152"}, assets)
 			recorded := r.Status().Volumes[1].Holders[1].Path
 
 			r.prune("web", "backup")
@@ -253,6 +268,7 @@ func TestStateOfEveryFormatOpensWhole(t *testing.T) {
 			assert.Equal(t, recorded, r.acquire("web", shared))
 			assert.Equal(t, stagingOf(recorded), stagingOf(r.acquire("newcomer", shared)))
 			r.prune()
+			require.NoError(t, errors.Join(r.DeleteSnapshot(t.Context(), "nightly"), r.Delete(t.Context(), "made"), r.Delete(t.Context(), "half")))
 			r.clean()
 		})
 	}

@@ -130,15 +130,24 @@ func (m *Manager) volumeStatus(v *vol) VolumeStatus {
 	return s
 }
 
+// mountOf needs m.mu.
+func (m *Manager) mountOf(h *holder) Mount {
+	u := h.v.Use
+	return Mount{
+		Path: m.abs(h.path()), Block: u.Spec.Block, ReadOnly: h.Terms.ReadOnly,
+		Relabel: h.Terms.SELinuxLabel != "" && !u.Traits.SELinuxMount && !u.Traits.KeepOwnership && !h.Terms.ReadOnly,
+	}
+}
+
 func (m *Manager) holderStatus(h *holder) HolderStatus {
 	s := HolderStatus{
 		Workload: h.Workload, Name: h.Name, State: h.Phase, Error: h.Trouble.String(),
-		Mount: Mount{Path: m.abs(h.path()), Block: h.v.Use.Spec.Block, ReadOnly: h.Terms.ReadOnly},
+		Mount: m.mountOf(h),
 	}
 	if t := h.Trouble; t != nil {
 		if s.Stuck = t.Stuck; h.Phase == StateReady && t.Hung {
 			s.State = StateHung
-		} else if h.Phase == StateReady {
+		} else if h.Phase == StateReady && !t.Intact {
 			s.State = StateBroken
 		}
 	}

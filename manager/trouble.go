@@ -50,7 +50,7 @@ func (j *job) report(h *holder, err error) {
 	m.mu.Unlock()
 
 	switch {
-	case phase == StateReady && was.Failures == 0:
+	case phase == StateReady && !now.Intact && (was.Failures == 0 || was.Intact):
 		j.announce(EventBroken, h, err)
 	case now.Error != was.Error:
 		m.log.Warn("attempt failed", append(j.fields(h), zap.String("state", string(phase)), zap.Error(err))...)
@@ -66,7 +66,7 @@ func (m *Manager) worsen(old *trouble, err error, retried bool) *trouble {
 		return nil
 	}
 	was := *cmp.Or(old, &trouble{})
-	t := &trouble{Error: err.Error(), Cause: was.Cause, Hung: errors.Is(err, mount.ErrHung), Failures: was.Failures + 1}
+	t := &trouble{Error: err.Error(), Cause: was.Cause, Hung: errors.Is(err, mount.ErrHung), Intact: errors.Is(err, errRefresh), Failures: was.Failures + 1}
 	t.Stuck = retried && (was.Stuck || t.Failures >= stuckAfter || !volume.Retryable(err))
 	t.retryAt = m.cfg.now().Add(backoff(t.Failures))
 	m.nudge()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/volkit/volkit/internal/scrub"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -28,6 +29,7 @@ type job struct {
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	timeout time.Duration
+	sent    scrub.List // what must be hidden in errors
 	forced  bool
 	tidy    bool                // remove strays that are empty
 	plugin  volume.VolumePlugin // found on first use: what is intact needs none

@@ -9,7 +9,6 @@ import (
 	"maps"
 	"os"
 
-	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -45,7 +44,39 @@ func (j *job) climb(h *holder) error {
 			return err
 		}
 	}
-	return j.confine(h, seen)
+	// The walk is for a workload that is about to start. Holders with different groups would undo each other's.
+	var running bool
+	if j.m.locked(func() { running = h.inUse }); !running || targetErr != nil {
+		if err := j.own(h, seen); err != nil {
+			return err
+		}
+	}
+	if err := j.confine(h, seen); err != nil || targetErr != nil || !j.use.Traits.Republish {
+		return err
+	}
+	return j.refresh(h)
+}
+
+// errRefresh marks a failure that leaves the holder's mount as it was.
+var errRefresh = errors.New("the volume is in place, and could not be refreshed")
+
+// refresh repeats the publish of an intact target.
+func (j *job) refresh(h *holder) error {
+	plugin, err := j.findPlugin()
+	if err == nil {
+		err = j.call("publish", h, j.terms(h).Secret, j.setUp(plugin, h))
+	}
+	// Whatever it answered, the plugin may have mounted anew.
+	if seen, verifyErr := j.verify(h); verifyErr != nil {
+		return verifyErr
+	} else if now := j.witness(seen.Info); now != h.Publish {
+		j.update(h, func() { h.Publish = now })
+		j.republished = append(j.republished, h)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", errRefresh, err)
+	}
+	return nil
 }
 
 // take makes a call that builds something, with s in doubt from before it until its caller says otherwise.
@@ -97,6 +128,9 @@ func (j *job) attach(plugin volume.VolumePlugin, h *holder) (err error) {
 		a, err = p.Attach(ctx, volume.AttachRequest{Spec: j.use.Spec, Secret: secret})
 		return err
 	})
+	if errors.Is(err, volume.ErrExhausted) {
+		return j.explainFull(err)
+	}
 	if err == nil {
 		a.PublishContext = maps.Clone(a.PublishContext)
 		j.update(nil, func() { v.Attach, v.Attachment = step{State: stepDone, Boot: j.boot}, a })
@@ -132,7 +166,14 @@ func (j *job) stage(plugin volume.VolumePlugin, h *holder) (err error) {
 	if !before.Mounted {
 		j.update(nil, func() { v.Bare = before.FileID })
 	}
-	req := volume.MountDeviceRequest{Spec: j.use.Spec, StagingPath: j.m.abs(v.Staging), Attachment: j.attachment()}
+	t := j.terms(h)
+	req := volume.MountDeviceRequest{
+		Spec: j.use.Spec, StagingPath: j.m.abs(v.Staging), Attachment: j.attachment(),
+		NoFormat: t.ReadOnly, SELinuxLabel: j.mountLabel(t),
+	}
+	if req.FSGroup, err = j.groupFor(t); err != nil {
+		return err
+	}
 	err = j.take("stage", h, &v.Stage, j.use.Spec.Secrets.Stage, func(ctx context.Context, secret volume.Secret) error {
 		req.Secret = secret
 		return p.MountDevice(ctx, req)
@@ -160,17 +201,35 @@ func (j *job) stage(plugin volume.VolumePlugin, h *holder) (err error) {
 	return nil
 }
 
+// stagingPath is empty for a volume that is not staged.
+func (j *job) stagingPath() string {
+	if j.v.Stage.State != stepDone {
+		return ""
+	}
+	return j.m.abs(j.v.Staging)
+}
+
+func (j *job) setUp(plugin volume.VolumePlugin, h *holder) func(context.Context, volume.Secret) error {
+	return func(ctx context.Context, secret volume.Secret) (err error) {
+		t := j.terms(h)
+		req := volume.SetUpRequest{
+			Spec: j.use.Spec, TargetPath: j.m.abs(h.Target), StagingPath: j.stagingPath(), Attachment: j.attachment(),
+			ReadOnly: t.ReadOnly, Secret: secret, WorkloadInfo: t.WorkloadInfo, SELinuxLabel: j.mountLabel(t),
+		}
+		req.WorkloadInfo.Name, req.WorkloadInfo.UID = cmp.Or(t.WorkloadInfo.Name, h.Workload), cmp.Or(t.WorkloadInfo.UID, h.Workload)
+		if req.FSGroup, err = j.groupFor(t); err != nil {
+			return err
+		}
+		if req.Tokens, err = j.tokens(ctx, req.WorkloadInfo); err != nil {
+			return err
+		}
+		return plugin.SetUp(ctx, req)
+	}
+}
+
 func (j *job) publish(plugin volume.VolumePlugin, h *holder) (sight, error) {
-	v, t := j.v, j.terms(h)
-	req := volume.SetUpRequest{
-		Spec: j.use.Spec, TargetPath: j.m.abs(h.Target), Attachment: j.attachment(),
-		ReadOnly: t.ReadOnly, WorkloadInfo: t.WorkloadInfo,
-	}
-	req.WorkloadInfo.Name, req.WorkloadInfo.UID = cmp.Or(t.WorkloadInfo.Name, h.Workload), cmp.Or(t.WorkloadInfo.UID, h.Workload)
-	if v.Stage.State == stepDone {
-		req.StagingPath = j.m.abs(v.Staging)
-	}
-	if h.Publish.State != stepNone || req.StagingPath == "" {
+	v := j.v
+	if h.Publish.State != stepNone || v.Stage.State != stepDone {
 		if err := j.mkdir(v.dir()); err != nil {
 			return sight{}, err
 		}
@@ -178,10 +237,7 @@ func (j *job) publish(plugin volume.VolumePlugin, h *holder) (sight, error) {
 	if h.Publish.owed() {
 		j.update(h, func() { h.Miscounted = true })
 	}
-	err := j.take("publish", h, &h.Publish, t.Secret, func(ctx context.Context, secret volume.Secret) error {
-		req.Secret = secret
-		return plugin.SetUp(ctx, req)
-	})
+	err := j.take("publish", h, &h.Publish, j.terms(h).Secret, j.setUp(plugin, h))
 	if err != nil {
 		return sight{}, err
 	}
@@ -212,36 +268,4 @@ func (j *job) mkdir(recorded string) error {
 		return nil
 	}
 	return volume.Postpone(err)
-}
-
-// confine holds h to its terms, whatever the plugin made of them.
-func (j *job) confine(h *holder, seen sight) error {
-	if h.View == "" || seen.Kind == mount.Missing || seen.ReadOnly && !h.Viewed {
-		return nil
-	}
-	mounter := j.m.cfg.Mounter
-	switch {
-	case seen.Kind == mount.BlockDevice:
-		return refusef(errors.ErrUnsupported, "the plugin gave a writable block device to a read-only holder, and no mount can stop writes to one; use access mode ReadOnlyMany")
-	case seen.Mounted && !seen.linked && !h.Viewed:
-		return j.kernel(func(ctx context.Context) error { return mounter.SetReadOnly(ctx, seen.path) })
-	}
-	// The target is no mount of this holder's own, so others may share it.
-	req := mount.BindRequest{Source: seen.path, Target: j.m.abs(h.View), ReadOnly: true}
-	if view, err := j.m.inspect(h.View); h.Viewed && err == nil && (!view.Mounted || view.FileID != seen.FileID) {
-		j.republished = append(j.republished, h)
-	}
-	err := j.kernel(func(ctx context.Context) error {
-		err := mount.EnsureBind(ctx, mounter, req)
-		if errors.Is(err, mount.ErrMounted) { // a view of the target as it was before a repair
-			if err = mounter.Unmount(ctx, mount.UnmountRequest{Target: req.Target, Lazy: true}); err == nil {
-				err = mount.EnsureBind(ctx, mounter, req)
-			}
-		}
-		return err
-	})
-	if err == nil && !h.Viewed {
-		j.update(h, func() { h.Viewed = true })
-	}
-	return err
 }

@@ -41,8 +41,8 @@ var derivations = [...]struct {
 	{capability.List, power{"VolumeLister", implements[VolumeLister]}, capability.Yes},
 	{capability.Capacity, power{"CapacityReporter", implements[CapacityReporter]}, capability.Yes},
 	{capability.Clone, power{"Provisioner", implements[Provisioner]}, capability.No},
-	{capability.Stats, noInterface, capability.No},
-	{capability.Health, noInterface, capability.No},
+	{capability.Stats, power{"StatsReporter", implements[StatsReporter]}, capability.Yes},
+	{capability.Health, power{"HealthReporter", implements[HealthReporter]}, capability.Yes},
 	{capability.Expand, power{"Expandable", implements[Expandable]}, capability.Yes},
 	{capability.ExpandOnline, power{"Expandable", implements[Expandable]}, capability.Unknown},
 	{capability.Modify, power{"Modifiable", implements[Modifiable]}, capability.Yes},
@@ -59,10 +59,7 @@ var derivations = [...]struct {
 	{ReadWriteMany.Feature(), anyPlugin, capability.Unknown},
 }
 
-var (
-	anyPlugin   = power{"VolumePlugin", func(VolumePlugin) bool { return true }}
-	noInterface = power{"", func(VolumePlugin) bool { return false }}
-)
+var anyPlugin = power{"VolumePlugin", func(VolumePlugin) bool { return true }}
 
 // basis is all that a plugin's answers depend on, besides its name.
 type basis struct {
@@ -120,7 +117,7 @@ func (b basis) derive(name string) *capability.Provisioner {
 	}
 	for i, row := range derivations {
 		if !b.has[i] && report.Features[row.feature].Verdict != capability.No {
-			table.Features[row.feature] = lacking(name, row.feature, row.needs)
+			table.Features[row.feature] = lacking(name, row.needs)
 		}
 	}
 	table.Filesystems = maps.Clone(report.Filesystems)
@@ -139,11 +136,8 @@ func (b basis) derive(name string) *capability.Provisioner {
 	return table
 }
 
-func lacking(plugin string, f capability.Feature, needs power) capability.Answer {
+func lacking(plugin string, needs power) capability.Answer {
 	reason := fmt.Sprintf("plugin %q does not implement volume.%s: use a plugin that does", plugin, needs.name)
-	if needs.name == "" {
-		reason = fmt.Sprintf("package volume has no interface through which a plugin could offer %s: ask the storage system itself", f)
-	}
 	return capability.Answer{Verdict: capability.No, Reason: reason}
 }
 
