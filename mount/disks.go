@@ -12,18 +12,22 @@ type Disks interface {
 	Mounter
 	// AttachLoop returns the loop device of a file, making one only if the file, by whatever
 	// name, has none. A device that was waiting to be detached is kept after all.
+	// It takes an flock on the file meanwhile, so the caller must not hold one.
 	AttachLoop(ctx context.Context, req LoopRequest) (Loop, error)
 	// FindLoop returns the loop device of a file, or fs.ErrNotExist. It goes by device and inode,
-	// and also finds the device of a file that was deleted from that path while attached.
+	// and also finds the device of a file that was deleted from that path while attached,
+	// as long as no other file has taken its place.
 	FindLoop(ctx context.Context, file string) (Loop, error)
-	// DetachLoop frees what FindLoop finds, if anything. A device that is still in use,
-	// perhaps in another mount namespace, gives ErrBusy and frees itself when that ends.
+	// DetachLoop frees what FindLoop finds, and the device of any file that this one replaced.
+	// A device that is still in use, perhaps in another mount namespace, gives ErrBusy
+	// and frees itself when that ends.
 	DetachLoop(ctx context.Context, file string) error
 	// ResizeLoop makes the loop device of a file, if it has one, as large as the file is now.
 	ResizeLoop(ctx context.Context, file string) error
 	// Examine says what is on a device or image file. It writes nothing.
 	Examine(ctx context.Context, device string) (Content, error)
-	// Format makes a filesystem, whatever is there. Call Examine first.
+	// Format makes a filesystem, whatever is there. Call Examine first. A device that is
+	// mounted gives ErrBusy. Like Grow, it goes on to its end in the background if ctx ends.
 	Format(ctx context.Context, req FormatRequest) error
 	// Grow makes a filesystem fill its device. It gives errors.ErrUnsupported
 	// where that needs the filesystem mounted and it is not, or the reverse.
@@ -33,9 +37,9 @@ type Disks interface {
 	// CanGrowMounted says why this machine cannot grow a mounted filesystem of that type, if it cannot.
 	CanGrowMounted(fsType string) error
 	// Freeze makes the filesystem mounted at path consistent on its device, and holds back writes.
-	// That outlasts the process, so record it first.
+	// That outlasts the process, so record it first. Frozen already, it gives ErrBusy.
 	Freeze(ctx context.Context, path string) error
-	// Thaw undoes Freeze. It does nothing to a filesystem that is not frozen.
+	// Thaw undoes Freeze. It does nothing to a filesystem that is not frozen, or not mounted.
 	Thaw(ctx context.Context, path string) error
 }
 

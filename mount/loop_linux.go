@@ -1,0 +1,308 @@
+package mount
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+var _ Disks = (*kernel)(nil)
+
+// maxDetachPause ends the doubling pauses after which a loop device counts as in use.
+// udev, and anyone who looks for a loop device, holds each of them open for a moment.
+const maxDetachPause = 512 * time.Millisecond
+
+// loop is an open loop device. While it is open, it stays attached to the same file.
+type loop struct {
+	*os.File
+	info *unix.LoopInfo64
+}
+
+func (l loop) fd() int { return int(l.Fd()) }
+
+func (l loop) public() Loop {
+	return Loop{Device: l.Name(), ReadOnly: l.info.Flags&unix.LO_FLAGS_READ_ONLY != 0}
+}
+
+// shows says that the device's backing file is the one that path leads to.
+func (l loop) shows(path string) bool {
+	var stat unix.Stat_t
+	return unix.Stat(path, &stat) == nil && inodeOf(&stat) == l.inode()
+}
+
+func (l loop) inode() inode { return inode{l.info.Device, l.info.Inode} }
+
+type inode struct{ device, number uint64 }
+
+func inodeOf(stat *unix.Stat_t) inode { return inode{uint64(stat.Dev), stat.Ino} } //nolint:unconvert // Dev is narrower on MIPS.
+
+func closeFile(f *os.File) { _ = f.Close() }
+
+func (k *kernel) AttachLoop(ctx context.Context, req LoopRequest) (Loop, error) {
+	l, err := atPath(ctx, k, "change", req.File, func(path string) (Loop, error) {
+		file, err := openImage(path, unix.O_RDONLY)
+		if err != nil {
+			return Loop{}, err
+		}
+		defer closeFile(file)
+		// A loop device keeps the description that it is given, and would keep its lock
+		// after a crash. So the device gets another, opened through this one.
+		if err := again(func() error { return unix.Flock(int(file.Fd()), unix.LOCK_EX) }); err != nil {
+			return Loop{}, fmt.Errorf("lock the file: %w", err)
+		}
+		if err := ctx.Err(); err != nil {
+			return Loop{}, err
+		}
+		path = fdPath(int(file.Fd()))
+		l, err := findLoop(path)
+		if errors.Is(err, errNoLoop) {
+			return newLoop(path, req.ReadOnly)
+		} else if err != nil {
+			return Loop{}, err
+		}
+		defer closeFile(l.File)
+		return l.adopt(req.ReadOnly)
+	})
+	return l, pathError("attach", req.File, err)
+}
+
+func openImage(path string, flags int) (*os.File, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(path, &stat); err != nil {
+		return nil, err
+	} else if stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return nil, invalid("a loop device needs a regular file")
+	}
+	fd, err := openAt(unix.AT_FDCWD, path, flags)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), path), nil
+}
+
+func (l loop) adopt(readOnly bool) (Loop, error) {
+	switch {
+	case l.public().ReadOnly != readOnly:
+		return Loop{}, fmt.Errorf("%w: %s has the file with read-only set to %t: detach it first", ErrBusy, l.Name(), !readOnly)
+	case l.info.Offset != 0 || l.info.Sizelimit != 0:
+		return Loop{}, fmt.Errorf("%w: %s has a part of the file: detach it first", ErrBusy, l.Name())
+	case l.info.Flags&unix.LO_FLAGS_AUTOCLEAR == 0:
+		return l.public(), nil
+	}
+	l.info.Flags &^= unix.LO_FLAGS_AUTOCLEAR
+	return l.public(), unix.IoctlLoopSetStatus64(l.fd(), l.info)
+}
+
+func newLoop(path string, readOnly bool) (Loop, error) {
+	mode := unix.O_RDWR
+	if readOnly {
+		mode = unix.O_RDONLY // which makes the device read-only
+	}
+	file, err := openImage(path, mode)
+	if err != nil {
+		return Loop{}, err
+	}
+	defer closeFile(file)
+	control, err := openNode("/dev/loop-control", "/sys/class/misc/loop-control", unix.S_IFCHR, unix.O_RDWR)
+	if err != nil {
+		return Loop{}, errors.New("loop devices need root and the kernel's loop module: " + err.Error()) // lest it read as a missing file
+	}
+	defer closeFile(control)
+	for range 1000 { // another process may take the free device first
+		n, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
+		if err != nil {
+			return Loop{}, fmt.Errorf("find a free loop device: %w", err)
+		}
+		name := fmt.Sprintf("loop%d", n)
+		if err := configureLoop(name, file, mode); !isAny(err, unix.EBUSY, unix.ENXIO) {
+			return Loop{Device: "/dev/" + name, ReadOnly: readOnly}, err
+		}
+		time.Sleep(time.Millisecond)
+	}
+	return Loop{}, errors.New("other processes keep taking the free loop device")
+}
+
+func configureLoop(name string, file *os.File, mode int) error {
+	device, err := openNode("/dev/"+name, "/sys/block/"+name, unix.S_IFBLK, mode)
+	if err != nil {
+		return err
+	}
+	defer closeFile(device)
+	err = unix.IoctlLoopConfigure(int(device.Fd()), &unix.LoopConfig{Fd: uint32(file.Fd())})
+	if isAny(err, unix.EINVAL, unix.ENOTTY) { // before Linux 5.8
+		err = unix.IoctlSetInt(int(device.Fd()), unix.LOOP_SET_FD, int(file.Fd()))
+	}
+	return err
+}
+
+// openNode opens a device, making its node from sysfs if need be: a container's /dev does not grow.
+func openNode(path, sysDir string, kind uint32, flags int) (*os.File, error) {
+	f, err := os.OpenFile(path, flags, 0)
+	if !isMissing(err) {
+		return f, err
+	}
+	text, err := os.ReadFile(sysDir + "/dev")
+	if err != nil {
+		return nil, err
+	}
+	var major, minor uint32
+	if _, err := fmt.Sscanf(string(text), "%d:%d", &major, &minor); err != nil {
+		return nil, err
+	}
+	if err := unix.Mknod(path, kind|0o600, int(unix.Mkdev(major, minor))); err != nil && !isAny(err, unix.EEXIST) {
+		return nil, fmt.Errorf("make %s: %w", path, err)
+	}
+	return os.OpenFile(path, flags, 0)
+}
+
+var errNoLoop = fmt.Errorf("no loop device: %w", fs.ErrNotExist)
+
+// findLoop opens the loop device of the file at path or, if there is no file, of one deleted from there.
+func findLoop(path string) (loop, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(path, &stat); isMissing(err) {
+		return firstLoop(deletedFrom(path))
+	} else if err != nil {
+		return loop{}, err
+	}
+	return firstLoop(func(l loop, _ string) bool { return l.inode() == inodeOf(&stat) })
+}
+
+// firstLoop opens the first device that matches, given the name that sysfs has for its file.
+// Doubt about any device is an error, as it may be the one.
+func firstLoop(match func(l loop, backing string) bool) (loop, error) {
+	entries, err := os.ReadDir("/sys/block")
+	if err != nil {
+		return loop{}, errors.New("cannot list loop devices: " + err.Error())
+	}
+	for _, e := range entries {
+		if !strings.HasPrefix(e.Name(), "loop") {
+			continue
+		}
+		l, backing, err := openLoop(e.Name())
+		switch {
+		case isAny(err, unix.ENOENT, unix.ENXIO, unix.ENODEV): // free, or about to be
+		case err != nil:
+			return loop{}, fmt.Errorf("look at %s: %w", e.Name(), err)
+		case match(l, backing):
+			return l, nil
+		default:
+			closeFile(l.File)
+		}
+	}
+	return loop{}, errNoLoop
+}
+
+func openLoop(name string) (l loop, backing string, err error) {
+	sysDir := "/sys/block/" + name
+	if err := unix.Access(sysDir+"/loop", unix.F_OK); err != nil {
+		return l, "", err
+	}
+	if l.File, err = openNode("/dev/"+name, sysDir, unix.S_IFBLK, unix.O_RDONLY); err != nil {
+		return l, "", err
+	}
+	if l.info, err = unix.IoctlLoopGetStatus64(l.fd()); err != nil {
+		closeFile(l.File)
+		return l, "", err
+	}
+	return l, backingName(sysDir), nil
+}
+
+// backingName is a hint, or empty: the name may have come to mean another file.
+func backingName(sysDir string) string {
+	text, _ := os.ReadFile(sysDir + "/loop/backing_file")
+	return strings.TrimSuffix(string(text), "\n")
+}
+
+// deletedFrom matches the devices of files that were deleted from path. The filesystem
+// must agree too, since the same path is another place in another mount namespace.
+func deletedFrom(path string) func(loop, string) bool {
+	existing, rest := resolvePart(path)
+	var stat unix.Stat_t
+	var filesystem unix.Statfs_t
+	known := unix.Stat(existing, &stat) == nil && unix.Statfs(existing, &filesystem) == nil
+	overlay := filesystem.Type == unix.OVERLAYFS_SUPER_MAGIC // its files have their layers' device numbers
+	return func(l loop, backing string) bool {
+		return known && backing == filepath.Join(existing, rest)+" (deleted)" && !l.shows(backing) &&
+			(overlay || l.inode().device == inodeOf(&stat).device)
+	}
+}
+
+// resolvePart splits path into the part that exists, without symlinks, and the rest.
+func resolvePart(path string) (existing, rest string) {
+	for range unix.PathMax {
+		if resolved, err := filepath.EvalSymlinks(path); err == nil {
+			return resolved, rest
+		}
+		dir, name := filepath.Split(strings.TrimRight(path, "/"))
+		switch link, err := os.Readlink(dir + name); {
+		case err != nil:
+			path, rest = dir, filepath.Join(name, rest)
+		case filepath.IsAbs(link):
+			path = link
+		default:
+			path = dir + link
+		}
+	}
+	return "", ""
+}
+
+func (k *kernel) FindLoop(ctx context.Context, file string) (Loop, error) {
+	l, err := atPath(ctx, k, "change", file, func(path string) (Loop, error) {
+		l, err := findLoop(path)
+		if err != nil {
+			return Loop{}, err
+		}
+		defer closeFile(l.File)
+		return l.public(), nil
+	})
+	return l, pathError("find the loop device of", file, err)
+}
+
+func (k *kernel) DetachLoop(ctx context.Context, file string) error {
+	return k.change(ctx, "detach", file, func(path string) error {
+		for pause := time.Millisecond / 2; ctx.Err() == nil; pause *= 2 {
+			l, err := findLoop(path)
+			if errors.Is(err, errNoLoop) { // nothing else would ever free the device of a replaced file
+				l, err = firstLoop(deletedFrom(path))
+			}
+			if errors.Is(err, errNoLoop) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			// This succeeds for a device in use too, and the last close frees it. So look again.
+			err = unix.IoctlSetInt(l.fd(), unix.LOOP_CLR_FD, 0)
+			closeFile(l.File)
+			switch {
+			case err != nil && !isAny(err, unix.ENXIO):
+				return err
+			case pause > maxDetachPause:
+				return fmt.Errorf("%w: %s is still open or mounted, perhaps in another mount namespace", ErrBusy, l.Name())
+			case pause >= time.Millisecond:
+				time.Sleep(pause)
+			}
+		}
+		return ctx.Err()
+	})
+}
+
+func (k *kernel) ResizeLoop(ctx context.Context, file string) error {
+	return k.change(ctx, "resize the loop device of", file, func(path string) error {
+		l, err := findLoop(path)
+		if errors.Is(err, errNoLoop) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		defer closeFile(l.File)
+		return unix.IoctlSetInt(l.fd(), unix.LOOP_SET_CAPACITY, 0)
+	})
+}
