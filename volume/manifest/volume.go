@@ -10,6 +10,7 @@ import (
 
 	"github.com/volkit/volkit/volume"
 	"github.com/volkit/volkit/volume/hostpath"
+	"github.com/volkit/volkit/volume/nfs"
 )
 
 // maxLabels bounds the labels of all the places that a node affinity expands to.
@@ -114,10 +115,7 @@ func nfsSpec(v value) *volume.Spec {
 	if !strings.HasPrefix(path, "/") {
 		m.get("path").fail("must start with /")
 	}
-	if strings.Contains(server, ":") && !strings.HasPrefix(server, "[") {
-		server = "[" + server + "]"
-	}
-	return &volume.Spec{Driver: "volkit/nfs", Handle: server + ":" + path, ReadOnly: m.get("readOnly").bool()}
+	return nfs.Spec(server, path, nfs.Options{ReadOnly: m.get("readOnly").bool()})
 }
 
 func localSpec(v value) *volume.Spec {
