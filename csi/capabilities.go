@@ -61,6 +61,7 @@ func (s *session) require(ctx context.Context, caps controllerCaps, f capability
 // report is what Capabilities learnt over two sessions, which may be one.
 type report struct {
 	node, controller *session
+	skipAttach       bool
 	provisioner      *capability.Provisioner
 }
 
@@ -68,12 +69,13 @@ type report struct {
 //
 // What a service that is down, or on a socket that the plugin was not given, would have told is unknown
 // and marked Unreachable. It is an error only if no socket answers. Once every socket has, a repeat makes no
-// call until the driver restarts.
+// call until the driver restarts or SkipAttach changes.
 func (p *Plugin) Capabilities(ctx context.Context) (*capability.Provisioner, error) {
-	if r := p.report.Load(); r != nil && r.node.alive() && (r.controller == r.node || r.controller.alive()) {
+	skipAttach := p.settings().SkipAttach
+	if r := p.report.Load(); r != nil && r.skipAttach == skipAttach && r.node.alive() && (r.controller == r.node || r.controller.alive()) {
 		return r.provisioner, nil
 	}
-	return p.survey(ctx)
+	return p.survey(ctx, skipAttach)
 }
 
 func (s *session) alive() bool {
@@ -85,10 +87,10 @@ func (s *session) alive() bool {
 }
 
 // survey asks both services at once, so that a silent one does not use up the other's time.
-func (p *Plugin) survey(ctx context.Context) (*capability.Provisioner, error) {
+func (p *Plugin) survey(ctx context.Context, skipAttach bool) (*capability.Provisioner, error) {
 	var (
 		o                    offer
-		r                    report
+		r                    = report{skipAttach: skipAttach}
 		nodeID, controllerID identity
 		other                sync.WaitGroup
 	)
@@ -116,7 +118,7 @@ func (p *Plugin) survey(ctx context.Context) (*capability.Provisioner, error) {
 		return nil, failed("GetPluginInfo", nil, cmp.Or(o.nodeErr, o.controllerErr))
 	}
 	o.topology = o.topology || nodeID.topology
-	r.provisioner = &capability.Provisioner{Name: o.name, Version: o.version, Features: o.answers(p.settings.SkipAttach)}
+	r.provisioner = &capability.Provisioner{Name: o.name, Version: o.version, Features: o.answers(skipAttach)}
 	if r.node != nil && r.controller != nil && settled(o.nodeErr) && settled(o.controllerErr) && o.groupsErr == nil {
 		p.report.Store(&r)
 	}
@@ -141,8 +143,8 @@ type offer struct {
 func (o *offer) answers(skipAttach bool) map[capability.Feature]capability.Answer {
 	all := map[capability.Feature]capability.Answer{
 		capability.Stage:         advertised(o.node.stages(), "STAGE_UNSTAGE_VOLUME", o.nodeErr),
-		capability.Stats:         advertised(o.node[pb.NodeServiceCapability_RPC_GET_VOLUME_STATS], "GET_VOLUME_STATS", o.nodeErr),
-		capability.Health:        advertised(o.node.health() || o.controller.health(), healthName, cmp.Or(o.nodeErr, o.controllerErr)),
+		capability.Stats:         advertised(o.node.stats(), statsName, o.nodeErr),
+		capability.Health:        advertised(o.node.health(), healthName, o.nodeErr),
 		capability.Expand:        advertised(o.node.expands() || o.controller.expands(), expandName, cmp.Or(o.controllerErr, o.nodeErr)),
 		capability.GroupSnapshot: advertised(o.groups, groupSnapshots.String(), cmp.Or(o.controllerErr, o.groupsErr)),
 		capability.Topology:      advertised(o.topology, "VOLUME_ACCESSIBILITY_CONSTRAINTS", nil),

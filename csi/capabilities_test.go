@@ -150,7 +150,7 @@ func TestAnswersThatSeveralCapabilitiesDecide(t *testing.T) {
 		{config{NodeExpand: true}, capability.ExpandOnline, yes},
 		{config{VolumeCondition: true}, capability.Health, yes},
 		{config{VolumeHealth: true}, capability.Health, yes},
-		{config{Habits: []csitest.Habit{csitest.OddCapabilities}}, capability.Health, yes}, // the controller's retired number
+		{config{Habits: []csitest.Habit{csitest.OddCapabilities}}, capability.Health, no}, // only the controller's retired number
 		{config{Habits: []csitest.Habit{csitest.OddCapabilities}}, capability.Create, no},
 		{config{}, capability.ReadWriteOncePod.Feature(), unknown},
 		{config{NodeOnly: true}, capability.Create, no},
@@ -162,7 +162,7 @@ func TestAnswersThatSeveralCapabilitiesDecide(t *testing.T) {
 		assert.Empty(t, unreachable(all))
 	}
 	health := &oddController{caps: []pb.ControllerServiceCapability_RPC_Type{pb.ControllerServiceCapability_RPC_GET_VOLUME_HEALTH}}
-	assert.Equal(t, yes, answers(t, (&oddDriver{controller: health}).plugin(t))[capability.Health].Verdict)
+	assert.Equal(t, no, answers(t, (&oddDriver{controller: health}).plugin(t))[capability.Health].Verdict)
 }
 
 func TestServiceThatCannotBeAskedLeavesItsFeaturesUnreachable(t *testing.T) {

@@ -2,7 +2,6 @@ package csi_test
 
 import (
 	"crypto/rand"
-	"fmt"
 	"testing"
 
 	"github.com/volkit/volkit/csi"
@@ -13,24 +12,41 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	for _, mix := range []csitest.Config{{}, {Attach: true}, {Stage: true}, {Attach: true, Stage: true}} {
+	slow := csitest.Full()
+	slow.Expansion, slow.ReadyAfter, slow.PageSize = csitest.ExpandOffline, 2, 1
+	for _, c := range []struct {
+		name          string
+		mix           csitest.Config
+		block, kernel bool
+	}{
+		{"plain", csitest.Config{}, false, true},
+		{"attach", csitest.Config{Attach: true}, false, true},
+		{"stage", csitest.Config{Stage: true}, false, true},
+		{"full", csitest.Full(), false, true},
+		{"offline", slow, false, false},
+		{"block", csitest.Full(), true, false},
+	} {
 		// The driver outlives a restart of the adapter.
 		drivers := map[mounttest.Machine]*csitest.Driver{}
 		cfg := volumetest.Config{
 			New: func(t *testing.T, m mounttest.Machine) volume.VolumePlugin {
 				if drivers[m] == nil {
+					mix := c.mix
 					mix.Mounter = m
 					drivers[m] = csitest.New(t, mix)
 				}
 				return csi.New(drivers[m].Name(), drivers[m].Endpoint())
 			},
 			Spec: func(_ *testing.T, m mounttest.Machine, _ volume.VolumePlugin) *volume.Spec {
-				return drivers[m].AddVolume(rand.Text())
+				spec := drivers[m].AddVolume(rand.Text())
+				spec.Block, spec.Capacity = c.block, 1<<20
+				return spec
 			},
 		}
-		name := fmt.Sprintf("attach=%t,stage=%t", mix.Attach, mix.Stage)
-		t.Run(name+"/fake", func(t *testing.T) { volumetest.Run(t, cfg) })
-		cfg.Machine = mounttest.Kernel
-		t.Run(name+"/kernel", func(t *testing.T) { volumetest.Run(t, cfg) })
+		t.Run(c.name+"/fake", func(t *testing.T) { volumetest.Run(t, cfg) })
+		if c.kernel {
+			cfg.Machine = mounttest.Kernel
+			t.Run(c.name+"/kernel", func(t *testing.T) { volumetest.Run(t, cfg) })
+		}
 	}
 }

@@ -15,7 +15,7 @@ import (
 // driver that has a controller which none of the plugin's endpoints serves.
 func (p *Plugin) CanAttach(ctx context.Context, spec *volume.Spec) (bool, error) {
 	var attaches bool
-	err := p.ifAttaches(ctx, pb.Controller_ControllerGetCapabilities_FullMethodName, subject{spec: spec}, func(*session, controllerCaps) error {
+	err := p.ifAttaches(ctx, pb.Controller_ControllerGetCapabilities_FullMethodName, subject{spec: spec}, p.settings().SkipAttach, func(*session, controllerCaps) error {
 		attaches = true
 		return nil
 	})
@@ -27,7 +27,7 @@ func (p *Plugin) Attach(ctx context.Context, req volume.AttachRequest) (volume.A
 	const method = pb.Controller_ControllerPublishVolume_FullMethodName
 	about := subject{spec: req.Spec, attachment: volume.Attachment{NodeID: req.NodeID}, secret: req.Secret}
 	var attachment volume.Attachment
-	err := p.ifAttaches(ctx, method, about, func(s *session, caps controllerCaps) error {
+	err := p.ifAttaches(ctx, method, about, p.settings().SkipAttach, func(s *session, caps controllerCaps) error {
 		nodeID, err := p.nodeID(ctx, s, req.NodeID)
 		if err != nil {
 			return err
@@ -40,7 +40,7 @@ func (p *Plugin) Attach(ctx context.Context, req volume.AttachRequest) (volume.A
 			VolumeCapability: volumeCapability(req.Spec, caps.multiWriter()),
 			Readonly:         readOnly && caps[pb.ControllerServiceCapability_RPC_PUBLISH_READONLY],
 			Secrets:          req.Secret,
-			VolumeContext:    req.Spec.Attributes,
+			VolumeContext:    attributes(req.Spec),
 		}, &reply, about)
 		if err == nil {
 			attachment = volume.Attachment{NodeID: nodeID, PublishContext: reply.GetPublishContext()}
@@ -54,7 +54,9 @@ func (p *Plugin) Attach(ctx context.Context, req volume.AttachRequest) (volume.A
 func (p *Plugin) Detach(ctx context.Context, req volume.DetachRequest) error {
 	const method = pb.Controller_ControllerUnpublishVolume_FullMethodName
 	about := subject{spec: req.Spec, attachment: req.Attachment, secret: req.Secret}
-	return p.ifAttaches(ctx, method, about, func(s *session, _ controllerCaps) error {
+	// What was attached before SkipAttach was set is still to be detached.
+	skip := p.settings().SkipAttach && req.Attachment.NodeID == ""
+	return p.ifAttaches(ctx, method, about, skip, func(s *session, _ controllerCaps) error {
 		nodeID, err := p.nodeID(ctx, s, req.Attachment.NodeID)
 		if err != nil {
 			return err
@@ -67,10 +69,10 @@ func (p *Plugin) Detach(ctx context.Context, req volume.DetachRequest) error {
 	})
 }
 
-// ifAttaches checks a request, and is otherwise withAttach.
-func (p *Plugin) ifAttaches(ctx context.Context, method string, about subject, step func(*session, controllerCaps) error) error {
+// ifAttaches checks a request, and is otherwise withAttach, unless skip is set or the volume is inline.
+func (p *Plugin) ifAttaches(ctx context.Context, method string, about subject, skip bool, step func(*session, controllerCaps) error) error {
 	err := p.check(about)
-	if err == nil {
+	if err == nil && !about.spec.Ephemeral && !skip {
 		err = p.withAttach(ctx, step)
 	}
 	return failed(path.Base(method), about.spec, err)
@@ -78,9 +80,6 @@ func (p *Plugin) ifAttaches(ctx context.Context, method string, about subject, s
 
 // withAttach runs step on the controller's connection, unless the driver is known not to attach.
 func (p *Plugin) withAttach(ctx context.Context, step func(*session, controllerCaps) error) error {
-	if p.settings.SkipAttach {
-		return nil
-	}
 	return p.controller.do(ctx, func(s *session) error {
 		caps, err := s.controllerCaps(ctx)
 		switch {

@@ -9,10 +9,20 @@
 // A step that the driver does not advertise succeeds without a call. The plugin counts no
 // references and repeats no call that may have reached the driver: that is its caller's work.
 //
+// # Settings
+//
+// What Kubernetes reads from a CSIDriver object comes from [WithSettings] or [WithSettingsFrom]. It decides
+// a volume's [volume.Traits], and what a publish tells the driver under csi.storage.k8s.io/: the workload
+// (pod.name, pod.namespace, pod.uid, serviceAccount.name, ephemeral) and its tokens (serviceAccount.tokens).
+// Drivers trust those keys, so a spec's own attributes of the same names are never sent.
+//
+// An inline volume (Spec.Ephemeral) is only published, as ReadWriteOnce, and always with ephemeral=true.
+// FSGroup is sent to a driver that advertises VOLUME_MOUNT_GROUP, and an SELinux label as a mount option.
+//
 // # Provisioning
 //
-// The plugin also creates, deletes, expands, modifies, snapshots and lists. Unlike a step, such a
-// call fails with errors.ErrUnsupported if the driver does not advertise it, and nothing is sent.
+// The plugin also creates, deletes, expands, modifies, snapshots, lists, and reports usage and health. Unlike
+// a step, such a call fails with errors.ErrUnsupported if the driver does not advertise it, and nothing is sent.
 // Sizes and sources are returned as the driver gave them. Lists follow every page.
 //
 // # Capabilities
@@ -54,6 +64,6 @@
 //
 // RESOURCE_EXHAUSTED has NoEffect on an attach and on a create.
 //
-// The request's secrets are masked in the driver's message, and so are its mount
+// The request's secrets and tokens are masked in the driver's message, and so are its mount
 // options and its attribute, parameter and publish context values of 8 bytes or more.
 package csi

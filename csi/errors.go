@@ -2,6 +2,7 @@ package csi
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -129,6 +130,9 @@ type subject struct {
 	spec       *volume.Spec
 	attachment volume.Attachment
 	secret     volume.Secret
+	tokens     map[string]volume.Token
+	// options are the mount options sent, where they are more than the spec's.
+	options []string
 
 	// name stands in errors for what has no handle.
 	name                          string
@@ -139,6 +143,11 @@ type subject struct {
 func (s subject) scrub(text string) string {
 	var hide scrub.List
 	hide.Secrets(s.secret)
+	for _, token := range s.tokens {
+		quoted, _ := json.Marshal(token.Value) // as it was sent; a string always encodes
+		hide.Secrets(map[string]string{"plain": token.Value, "sent": string(quoted[1 : len(quoted)-1])})
+	}
+	hide.Options(s.options)
 	hide.Values(s.attachment.PublishContext)
 	hide.Values(s.parameters)
 	hide.Values(s.mutable)

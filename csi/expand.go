@@ -73,7 +73,7 @@ func (p *Plugin) NodeExpand(ctx context.Context, req volume.NodeExpandRequest) e
 			return invalid("the new size must not be negative")
 		}
 		var staging string
-		if caps.stages() {
+		if caps.stagesFor(req.Spec) {
 			staging = req.StagingPath
 			if err := checkPath("StagingPath", staging); err != nil {
 				return err

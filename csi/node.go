@@ -4,20 +4,42 @@ import (
 	"context"
 	"maps"
 	"path"
+	"strconv"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/volkit/volkit/volume"
 )
 
 func (c nodeCaps) stages() bool { return c[pb.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME] }
 
-// CanDeviceMount reports whether the driver stages its volumes.
+func (c nodeCaps) stagesFor(spec *volume.Spec) bool { return c.stages() && !spec.Ephemeral }
+
+func (c nodeCaps) mountGroup() bool { return c[pb.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP] }
+
+// capability builds the one for both stage and publish, which some drivers compare.
+func (c nodeCaps) capability(spec *volume.Spec, options []string, group *int64) (*pb.VolumeCapability, error) {
+	if group != nil && *group < 0 {
+		return nil, invalid("FSGroup must be a group id, not %d", *group)
+	}
+	capability := volumeCapability(spec, c.multiWriter())
+	if m := capability.GetMount(); m != nil {
+		m.MountFlags = options
+		if group != nil && c.mountGroup() {
+			m.VolumeMountGroup = strconv.FormatInt(*group, 10)
+		}
+	}
+	return capability, nil
+}
+
+// CanDeviceMount reports whether the driver stages its volumes. An inline volume is never staged.
 func (p *Plugin) CanDeviceMount(ctx context.Context, spec *volume.Spec) (bool, error) {
 	var stages bool
 	err := p.run(ctx, p.node, pb.Node_NodeGetCapabilities_FullMethodName, subject{spec: spec}, func(s *session) error {
 		caps, err := s.nodeCaps(ctx)
-		stages = caps.stages()
+		stages = caps.stagesFor(spec)
 		return err
 	})
 	return stages, err
@@ -29,19 +51,24 @@ func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest)
 	about := subject{spec: req.Spec, attachment: req.Attachment, secret: req.Secret}
 	return p.run(ctx, p.node, method, about, func(s *session) error {
 		caps, err := s.nodeCaps(ctx)
-		if err != nil || !caps.stages() {
+		if err != nil || !caps.stagesFor(req.Spec) {
 			return err
 		}
 		if err := checkPath("StagingPath", req.StagingPath); err != nil {
+			return err
+		}
+		about.options = req.MountOptions()
+		capability, err := caps.capability(req.Spec, about.options, req.FSGroup)
+		if err != nil {
 			return err
 		}
 		return s.invoke(ctx, method, &pb.NodeStageVolumeRequest{
 			VolumeId:          req.Spec.Handle,
 			PublishContext:    req.Attachment.PublishContext,
 			StagingTargetPath: req.StagingPath,
-			VolumeCapability:  volumeCapability(req.Spec, caps.multiWriter()),
+			VolumeCapability:  capability,
 			Secrets:           req.Secret,
-			VolumeContext:     req.Spec.Attributes,
+			VolumeContext:     attributes(req.Spec),
 		}, &pb.NodeStageVolumeResponse{}, about)
 	})
 }
@@ -52,7 +79,7 @@ func (p *Plugin) UnmountDevice(ctx context.Context, req volume.UnmountDeviceRequ
 	about := subject{spec: req.Spec}
 	return p.run(ctx, p.node, method, about, func(s *session) error {
 		caps, err := s.nodeCaps(ctx)
-		if err != nil || !caps.stages() {
+		if err != nil || !caps.stagesFor(req.Spec) {
 			return err
 		}
 		if err := checkPath("StagingPath", req.StagingPath); err != nil {
@@ -78,21 +105,30 @@ func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 			return err
 		}
 		var staging string
-		if caps.stages() {
+		if caps.stagesFor(req.Spec) {
 			staging = req.StagingPath
 			if err := checkPath("StagingPath", staging); err != nil {
 				return err
 			}
+		}
+		about.options, about.tokens = req.MountOptions(), req.Tokens
+		capability, err := caps.capability(req.Spec, about.options, req.FSGroup)
+		if err != nil {
+			return err
+		}
+		volumeContext, secrets, err := publishMaps(req, p.settings())
+		if err != nil {
+			return err
 		}
 		return s.invoke(ctx, method, &pb.NodePublishVolumeRequest{
 			VolumeId:          req.Spec.Handle,
 			PublishContext:    req.Attachment.PublishContext,
 			StagingTargetPath: staging,
 			TargetPath:        req.TargetPath,
-			VolumeCapability:  volumeCapability(req.Spec, caps.multiWriter()),
+			VolumeCapability:  capability,
 			Readonly:          req.IsReadOnly(),
-			Secrets:           req.Secret,
-			VolumeContext:     req.Spec.Attributes,
+			Secrets:           secrets,
+			VolumeContext:     volumeContext,
 		}, &pb.NodePublishVolumeResponse{}, about)
 	})
 }
@@ -112,15 +148,22 @@ func (p *Plugin) TearDown(ctx context.Context, req volume.TearDownRequest) error
 	})
 }
 
-// NodeInfo calls NodeGetInfo, once per connection. A driver that does not attach need not serve it.
+// NodeInfo calls NodeGetInfo, once per connection. A driver that does not attach need not serve it;
+// for one that does, the error is permanent.
 func (p *Plugin) NodeInfo(ctx context.Context) (volume.NodeInfo, error) {
 	const method = pb.Node_NodeGetInfo_FullMethodName
 	var node nodeInfo
 	err := p.node.do(ctx, func(s *session) (err error) {
-		node, err = s.nodeInfo(ctx)
+		if node, err = s.nodeInfo(ctx); err != nil {
+			return err
+		}
+		caps, err := s.nodeCaps(ctx)
+		if node.MountGroup = caps.mountGroup(); status.Code(err) == codes.Unimplemented {
+			return nil // a controller's socket can still provision
+		}
 		return err
 	})
-	if err == nil && node.noID != nil {
+	if err == nil && node.noID != nil && !p.settings().SkipAttach {
 		// A controller that cannot be asked is for Attach to report.
 		_ = p.withAttach(ctx, func(*session, controllerCaps) error {
 			err = node.noID

@@ -18,7 +18,7 @@ type Plugin struct {
 	name      string
 	timeout   time.Duration
 	unmounted bool
-	settings  volume.DriverSettings
+	source    func(driver string) volume.DriverSettings
 	log       atomic.Pointer[zap.Logger]
 	report    atomic.Pointer[report]
 
@@ -42,6 +42,8 @@ var (
 	_ volume.SnapshotLister     = (*Plugin)(nil)
 	_ volume.CapacityReporter   = (*Plugin)(nil)
 	_ volume.NodeReporter       = (*Plugin)(nil)
+	_ volume.StatsReporter      = (*Plugin)(nil)
+	_ volume.HealthReporter     = (*Plugin)(nil)
 	_ volume.CapabilityReporter = (*Plugin)(nil)
 	_ capability.Source         = (*Plugin)(nil)
 	_ io.Closer                 = (*Plugin)(nil)
@@ -69,7 +71,13 @@ func WithHandshakeTimeout(d time.Duration) Option {
 
 // WithSettings states what the driver cannot be asked.
 func WithSettings(settings volume.DriverSettings) Option {
-	return func(p *Plugin) { p.settings = settings }
+	return WithSettingsFrom(func(string) volume.DriverSettings { return settings })
+}
+
+// WithSettingsFrom is [WithSettings] for settings that change, or for many drivers. source is asked
+// at each use, so it must be quick and safe for concurrent use. No change ever blocks a teardown.
+func WithSettingsFrom(source func(driver string) volume.DriverSettings) Option {
+	return func(p *Plugin) { p.source = source }
 }
 
 // New returns the plugin for the driver called name. It does no I/O, so the driver may come
@@ -134,14 +142,6 @@ func (p *Plugin) GetPluginName() string { return p.name }
 
 // CanSupport reports whether spec names this driver.
 func (p *Plugin) CanSupport(spec *volume.Spec) bool { return spec != nil && spec.Driver == p.name }
-
-// Describe refuses a spec that could not be sent to the driver.
-func (p *Plugin) Describe(spec *volume.Spec) (volume.Traits, error) {
-	if err := p.checkSpec(spec); err != nil {
-		return volume.Traits{}, failed("", spec, err)
-	}
-	return volume.Traits{Unmounted: p.unmounted}, nil
-}
 
 // Ping reports whether the driver on this node is there and ready. It does
 // not ask a split driver's controller, without which node calls still work.

@@ -129,13 +129,17 @@ func checkPath(field, path string) error {
 // service to be called advertises SINGLE_NODE_MULTI_WRITER.
 func volumeCapability(spec *volume.Spec, multiWriter bool) *pb.VolumeCapability {
 	mode := pb.VolumeCapability_AccessMode_SINGLE_NODE_WRITER
+	access := spec.AccessMode
+	if spec.Ephemeral {
+		access = volume.ReadWriteOnce
+	}
 	switch {
-	case spec.AccessMode == volume.ReadOnlyMany:
+	case access == volume.ReadOnlyMany:
 		mode = pb.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
-	case spec.AccessMode == volume.ReadWriteMany:
+	case access == volume.ReadWriteMany:
 		mode = pb.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER
 	case multiWriter:
-		mode = singleNodeMode(spec.AccessMode)
+		mode = singleNodeMode(access)
 	}
 	c := &pb.VolumeCapability{AccessMode: &pb.VolumeCapability_AccessMode{Mode: mode}}
 	if spec.Block {
