@@ -1,0 +1,126 @@
+package image
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+
+	"go.uber.org/zap"
+
+	"github.com/volkit/volkit/mount"
+)
+
+// copy makes dst's image what src's is at one instant. The caller has src's lock, so no new user can come.
+func (s *store) copy(ctx context.Context, dst, src *item) error {
+	dst.FSType, dst.Filled, dst.Quiesced = src.FSType, src.Filled, src.Quiesced
+	loop, err := s.disks.FindLoop(ctx, src.image())
+	if errors.Is(err, fs.ErrNotExist) || err == nil && loop.ReadOnly {
+		return copyFile(ctx, dst.image(), src.image(), false)
+	} else if err != nil {
+		return err
+	}
+	at, err := s.mountPoint(ctx, loop)
+	if err != nil {
+		return err
+	}
+	if at != "" && !src.block() {
+		dst.Quiesced = true
+		return s.whileFrozen(ctx, src.id, at, func() error { return copyFile(ctx, dst.image(), src.image(), false) })
+	}
+	// Whoever has a raw device open cannot be seen, so an attached one counts as in use.
+	live, err := claimed(loop.Device)
+	if err := cmp.Or(err, flush(loop.Device)); err != nil {
+		return err
+	}
+	return copyFile(ctx, dst.image(), src.image(), live || src.block())
+}
+
+// copyFile copies a file that is live, and so may change meanwhile, only if it can in one step.
+func copyFile(ctx context.Context, to, from string, live bool) (err error) {
+	src, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = src.Close() }()
+	dst, err := os.OpenFile(to, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { err = cmp.Or(err, dst.Close()) }()
+	if err := reflink(dst, src); !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	if live {
+		return inUse("the volume is in use and cannot be frozen: release it first, or keep the plugin's directory on a filesystem with reflinks, such as xfs")
+	}
+	return copySparse(ctx, dst, src)
+}
+
+// whileFrozen runs f with the filesystem at a mount point frozen. A freeze outlives the process, so it is recorded first.
+func (s *store) whileFrozen(ctx context.Context, id, at string, f func() error) error {
+	marker := s.path(frozenDir, id)
+	if err := os.MkdirAll(s.path(frozenDir), 0o700); err != nil {
+		return err
+	}
+	if err := cmp.Or(os.WriteFile(marker, nil, 0o600), flush(s.path(frozenDir), s.Dir)); err != nil {
+		return err
+	}
+	// A freeze that was given up on could still take hold, after its thaw.
+	ctx = context.WithoutCancel(ctx)
+	if err := s.disks.Freeze(ctx, at); err != nil {
+		return errors.Join(err, os.Remove(marker))
+	}
+	return errors.Join(f(), s.thaw(ctx, id, marker))
+}
+
+// thawAbandoned thaws what killed processes left frozen. One volume's failure must not fail a call on another.
+func (s *store) thawAbandoned(ctx context.Context) {
+	if err := s.abandoned(frozenDir, func(id, marker string) error { return s.thaw(ctx, id, marker) }); err != nil {
+		s.Logger.Warn("cannot thaw a volume; the next step tries again", zap.Error(err))
+	}
+}
+
+// thaw finds the filesystem afresh, as a recorded path might show another by now.
+func (s *store) thaw(ctx context.Context, id, marker string) error {
+	spare := s.path(tmpDir, id+".thaw")
+	loop, err := s.disks.FindLoop(ctx, s.locate(volumes, id).image())
+	if err == nil {
+		err = s.thawDevice(ctx, loop, spare)
+	} else if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	if err := cmp.Or(err, mount.Clear(ctx, s.Mounter, spare)); err != nil {
+		return err
+	}
+	if err := os.Remove(marker); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func (s *store) thawDevice(ctx context.Context, loop mount.Loop, spare string) error {
+	at, err := s.mountPoint(ctx, loop)
+	if err != nil {
+		return err
+	}
+	if at == "" {
+		// A frozen filesystem outlives its last mount, and only a new one reaches it.
+		if held, err := claimed(loop.Device); err != nil || !held {
+			return err
+		}
+		at = spare
+		if err := os.MkdirAll(at, 0o700); err != nil {
+			return err
+		}
+		content, err := s.disks.Examine(ctx, loop.Device)
+		if err != nil {
+			return err
+		}
+		if err := s.Mounter.Mount(ctx, mount.MountRequest{Source: loop.Device, Target: at, FSType: content.FSType}); err != nil {
+			return err
+		}
+	}
+	return s.disks.Thaw(ctx, at)
+}

@@ -1,0 +1,110 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/volume"
+)
+
+// CanAttach reports true: every volume needs its loop device.
+func (*Plugin) CanAttach(context.Context, *volume.Spec) (bool, error) { return true, nil }
+
+// Attach gives the image a loop device, or adopts the one that it has. Another node gives volume.ErrNotFound.
+func (p *Plugin) Attach(ctx context.Context, req volume.AttachRequest) (a volume.Attachment, err error) {
+	err = p.with(ctx, req.Spec, func(s *store, v *item) error {
+		if !s.isNode(req.NodeID) {
+			return refuse(volume.ErrNotFound, "the volume is on node %q, not %.64q", s.NodeName, req.NodeID)
+		}
+		if err := v.suits(req.Spec); err != nil {
+			return invalid("%v", err)
+		}
+		readOnly := req.Spec.AccessMode == volume.ReadOnlyMany || v.block() && req.Spec.ReadOnly
+		loop, err := s.attach(ctx, v, readOnly)
+		if errors.Is(err, volume.ErrConflict) && v.block() && !readOnly {
+			loop, err = s.attach(ctx, v, true) // as a read-only holder has made it
+		}
+		a = volume.Attachment{NodeID: req.NodeID, DevicePath: loop.Device}
+		return err
+	})
+	return a, err
+}
+
+// Detach frees the image's loop device, even if the image was deleted. One in use gives volume.ErrConflict.
+func (p *Plugin) Detach(ctx context.Context, req volume.DetachRequest) error {
+	return p.undo(ctx, req.Spec, func(s *store) error {
+		id := req.Spec.Handle
+		if !volumes.valid(id) || !s.isNode(req.Attachment.NodeID) {
+			return nil
+		}
+		return s.locked(ctx, id, func() error { return s.free(ctx, s.locate(volumes, id), req.Spec.Block) })
+	})
+}
+
+func (s *store) isNode(id string) bool { return id == "" || id == s.NodeName }
+
+// attach returns v's device, which it replaces if that is of the wrong sort and unused.
+// Later steps call it too: a CSI caller does not attach again after a reboot.
+func (s *store) attach(ctx context.Context, v *item, readOnly bool) (mount.Loop, error) {
+	req := mount.LoopRequest{File: v.image(), ReadOnly: readOnly}
+	loop, err := s.disks.AttachLoop(ctx, req)
+	if errors.Is(err, mount.ErrBusy) {
+		if err := s.free(ctx, v, v.block()); err != nil {
+			return loop, fmt.Errorf("the volume's one device cannot be both read-only and writable: %w", err)
+		}
+		loop, err = s.disks.AttachLoop(ctx, req)
+	}
+	return loop, err
+}
+
+// free detaches an item's device, if it has one. With raw, it also looks for targets that show the
+// device: those do not keep it busy, and would lead to whichever image got its number next.
+func (s *store) free(ctx context.Context, it *item, raw bool) error {
+	loop, err := s.disks.FindLoop(ctx, it.image())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return volume.Postpone(err)
+	}
+	if raw {
+		mounts, err := s.Mounter.List(ctx, "/")
+		if err != nil {
+			return volume.Postpone(err)
+		}
+		for _, m := range mounts {
+			if (m.FSType == "devtmpfs" || m.FSType == "tmpfs" || m.Source == loop.Device) && m.Path != loop.Device && shows(m.Path, loop.Device) {
+				return inUse("the volume is in use at %q: release it first", m.Path)
+			}
+		}
+	}
+	if err = s.disks.DetachLoop(ctx, it.image()); errors.Is(err, mount.ErrBusy) {
+		return fmt.Errorf("%w: the volume is in use, perhaps in another mount namespace: %w", volume.ErrConflict, err)
+	}
+	return err
+}
+
+// mountPoint returns a directory at which the device's filesystem can be reached, if there is one.
+func (s *store) mountPoint(ctx context.Context, loop mount.Loop) (string, error) {
+	mounts, err := s.Mounter.List(ctx, "/")
+	for _, m := range mounts {
+		if m.Source == loop.Device && shows(m.Path, loop.Device) {
+			// A sub-path may be a pipe or a socket.
+			if info, err := s.Mounter.Inspect(ctx, m.Path); err != nil || info.Kind == mount.Directory {
+				return m.Path, err
+			}
+		}
+	}
+	return "", err
+}
+
+// deviceAt returns v's device, or volume.ErrNotFound unless path shows it.
+func (s *store) deviceAt(ctx context.Context, v *item, path string) (mount.Loop, error) {
+	loop, err := s.disks.FindLoop(ctx, v.image())
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !shows(path, loop.Device) {
+		err = fmt.Errorf("%w: the volume is not mounted at %q", volume.ErrNotFound, path)
+	}
+	return loop, volume.Postpone(err)
+}

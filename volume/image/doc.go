@@ -1,0 +1,45 @@
+// Package image keeps volumes as sparse files on loop devices: real storage with no driver to install.
+//
+// [Plugin.CreateVolume] makes a volume and returns its handle, and [Spec] or [BlockSpec] turns that
+// into a spec. Attach gives the file its one loop device, MountDevice mounts the filesystem, and SetUp
+// binds that, or for a block volume the device, at each holder's target. The device is looked up by
+// its file at every step, so a number that was saved before a reboot misleads nothing.
+//
+// The plugin needs Linux, root and a directory. Filesystems need e2fsprogs or xfsprogs.
+//
+// # Size and filesystem
+//
+// Sizes are rounded up to whole MiB, and default to 1 GiB. The filesystem is the spec's FSType; without
+// one it is xfs where its tools exist and the volume has 300 MiB, and otherwise ext4. There are no
+// parameters or attributes. A file takes room only as it is written, so volumes can add up to more
+// than their disk, and writes to them fail once that is full.
+//
+// A volume is formatted once, under a temporary name, and appears whole or not at all. Nothing formats
+// it later: one that no longer shows its filesystem is refused untouched.
+//
+// # Growth
+//
+// Block volumes grow in use, and so do filesystems where the machine allows: ext4 needs
+// CAP_SYS_RESOURCE for it. Any other catches up when it is next staged for writing.
+//
+// # Snapshots and clones
+//
+// A copy is a reflink where the directory's filesystem has them (xfs, btrfs), and otherwise a sparse
+// copy. It does not depend on its source. A mounted filesystem is frozen meanwhile, so its writers
+// wait; should the process die then, the next Init or step thaws it. What cannot be frozen, such as
+// a block volume in use, is copied by reflink or refused with volume.ErrConflict.
+//
+// # Read-only
+//
+// A ReadOnlyMany volume gets a read-only device. So does a read-only holder of a block volume, as no
+// mount stops writes to a device; such a holder and a writer therefore exclude each other.
+//
+// # On disk
+//
+//	volumes/HANDLE/image       the data
+//	volumes/HANDLE/meta.json   its description, with a format version: a newer one is refused
+//	snapshots/ID/              the same two files
+//	frozen/HANDLE              a filesystem that may be frozen
+//	tmp/                       unfinished work, removed by the next create or delete
+//	lock                       keeps processes that share the directory out of each other's way
+package image

@@ -1,0 +1,87 @@
+package image
+
+import (
+	"context"
+	"os"
+
+	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/volume"
+)
+
+// ExpandVolume lengthens the image, and its device if it has one.
+func (p *Plugin) ExpandVolume(ctx context.Context, req volume.ExpandVolumeRequest) (e volume.Expansion, err error) {
+	size, err := roundUp(req.Size)
+	if err != nil {
+		return e, err
+	}
+	err = p.with(ctx, req.Spec, func(s *store, v *item) error {
+		if size > v.size {
+			if err := os.Truncate(v.image(), size); err != nil {
+				return volume.Postpone(noRoom(err))
+			}
+		}
+		e = volume.Expansion{Size: max(size, v.size), NodeExpand: !v.block()}
+		if err := flush(v.image()); err != nil {
+			return err
+		}
+		return s.disks.ResizeLoop(ctx, v.image())
+	})
+	return e, err
+}
+
+// NodeExpand grows a mounted filesystem to the size of its image. Where this
+// machine cannot, or the mount is read-only, it gives volume.ErrConflict.
+func (p *Plugin) NodeExpand(ctx context.Context, req volume.NodeExpandRequest) error {
+	return p.with(ctx, req.Spec, func(s *store, v *item) error {
+		loop, err := s.deviceAt(ctx, v, req.Path)
+		switch {
+		case err != nil:
+			return err
+		case req.Size > v.size:
+			return invalid("the volume has only %d bytes: call ExpandVolume first", v.size)
+		case v.block():
+			return s.disks.ResizeLoop(ctx, v.image())
+		}
+		at := req.Path
+		if shows(req.StagingPath, loop.Device) {
+			at = req.StagingPath // a target may be read-only
+		}
+		whyNot, err := s.growMounted(ctx, v, loop, at)
+		if whyNot != "" {
+			return inUse("the filesystem will grow when it is next staged for writing: %s", whyNot)
+		}
+		return err
+	})
+}
+
+// growMounted grows a filesystem that needs it, or says why that has to wait.
+func (s *store) growMounted(ctx context.Context, v *item, loop mount.Loop, at string) (whyNot string, err error) {
+	if v.Filled >= v.size {
+		return "", nil
+	}
+	if err := s.disks.CanGrowMounted(v.FSType); err != nil {
+		return err.Error(), nil
+	}
+	if info, err := s.Mounter.Inspect(ctx, at); err != nil {
+		return "", err
+	} else if info.ReadOnly {
+		return "it is mounted read-only", nil
+	}
+	return "", s.grow(ctx, v, loop, at)
+}
+
+func (s *store) grow(ctx context.Context, v *item, loop mount.Loop, at string) error {
+	// ExpandVolume may have died between the image and the device.
+	if err := s.disks.ResizeLoop(ctx, v.image()); err != nil {
+		return err
+	}
+	if err := s.disks.Grow(ctx, mount.GrowRequest{Device: loop.Device, FSType: v.FSType, MountPoint: at}); err != nil {
+		return noRoom(err)
+	}
+	// The record must not get to the disk before the growth does.
+	if err := syncFilesystem(at, loop.Device); err != nil {
+		return err
+	}
+	v.Filled = v.size
+	return noRoom(v.save())
+}

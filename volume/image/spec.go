@@ -1,0 +1,85 @@
+package image
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/volkit/volkit/volume"
+)
+
+// Name is the plugin's name, and the Driver of its specs.
+const Name = "volkit/image"
+
+const (
+	xfs  = "xfs"
+	ext4 = "ext4"
+
+	mib         = 1 << 20
+	defaultSize = 1 << 30
+	minXFSSize  = 300 * mib
+	maxSize     = 1 << 50
+)
+
+// Spec returns the spec of a filesystem volume. For CreateVolume, leave the handle empty and set Capacity.
+func Spec(handle string) *volume.Spec { return &volume.Spec{Driver: Name, Handle: handle} }
+
+// BlockSpec is Spec for a raw block volume.
+func BlockSpec(handle string) *volume.Spec {
+	return &volume.Spec{Driver: Name, Handle: handle, Block: true}
+}
+
+// check refuses a spec that can never work, whatever its handle.
+func check(spec *volume.Spec) error {
+	switch err := spec.Validate(); {
+	case err != nil:
+		return err
+	case spec.Driver != Name:
+		return invalid("the spec is for %q, not %s", spec.Driver, Name)
+	case spec.AccessMode == volume.ReadWriteMany:
+		return invalid("%s", oneNode)
+	case spec.Ephemeral:
+		return invalid("an image cannot be an inline volume: create it first")
+	case !spec.Block && !slices.Contains([]string{"", xfs, ext4}, spec.FSType):
+		return invalid("the filesystem type must be xfs, ext4 or empty, not %.64q", spec.FSType)
+	}
+	return checkKeys("attribute", spec.Attributes)
+}
+
+const oneNode = "an image is a file on one node: use ReadWriteOnce, which admits several workloads there"
+
+// checkKeys lets through only what Kubernetes adds by itself.
+func checkKeys(what string, m map[string]string) error {
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		if !strings.HasPrefix(key, "csi.storage.k8s.io/") && !strings.HasPrefix(key, "storage.kubernetes.io/") {
+			return invalid("unknown %s %.64q: an image takes none", what, key)
+		}
+	}
+	return nil
+}
+
+func checkName(name string) error {
+	if name == "" || len(name) > volume.MaxNameSize {
+		return invalid("the name must have from 1 to %d bytes", volume.MaxNameSize)
+	}
+	return nil
+}
+
+func roundUp(size int64) (int64, error) {
+	if size < 0 || size > maxSize {
+		return 0, invalid("the size must be from 0 to 1 PiB")
+	}
+	return (size + mib - 1) / mib * mib, nil
+}
+
+func invalid(format string, args ...any) error { return refuse(volume.ErrInvalid, format, args...) }
+
+func refuse(cause error, format string, args ...any) error {
+	return volume.Refuse(fmt.Errorf("%w: %s", cause, fmt.Sprintf(format, args...)))
+}
+
+// inUse is a conflict that passes when a holder leaves.
+func inUse(format string, args ...any) error {
+	return volume.Postpone(fmt.Errorf("%w: %s", volume.ErrConflict, fmt.Sprintf(format, args...)))
+}

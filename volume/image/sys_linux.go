@@ -1,0 +1,113 @@
+package image
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"io"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// tryLock locks the byte of a file that id hashes to. That excludes goroutines
+// and processes alike, ends with the process, and leaves no file per id.
+func tryLock(path, id string) (unlock func(), err error) {
+	f, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	sum := sha256.Sum256([]byte(id))
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(binary.BigEndian.Uint64(sum[:]) >> 2), Len: 1}
+	if err := unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &lock); err != nil {
+		_ = f.Close()
+		if errors.Is(err, unix.EAGAIN) {
+			return nil, errLocked
+		}
+		return nil, &os.PathError{Op: "lock", Path: path, Err: err}
+	}
+	return func() {
+		// Closing is not enough while a child that is being started shares the descriptor.
+		lock.Type = unix.F_UNLCK
+		_ = unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &lock)
+		_ = f.Close()
+	}, nil
+}
+
+// shows reports whether path is the device, or is on its filesystem. It does not wait for a hung mount.
+func shows(path, device string) bool {
+	var at, dev unix.Statx_t
+	const flags = unix.AT_STATX_DONT_SYNC | unix.AT_NO_AUTOMOUNT
+	if unix.Statx(unix.AT_FDCWD, path, flags, unix.STATX_TYPE, &at) != nil || unix.Statx(unix.AT_FDCWD, device, flags, unix.STATX_TYPE, &dev) != nil {
+		return false
+	}
+	if at.Mode&unix.S_IFMT == unix.S_IFBLK {
+		return at.Rdev_major == dev.Rdev_major && at.Rdev_minor == dev.Rdev_minor
+	}
+	return at.Dev_major == dev.Rdev_major && at.Dev_minor == dev.Rdev_minor
+}
+
+// claimed reports whether a filesystem, in any mount namespace, or a tool has the device to itself.
+func claimed(device string) (bool, error) {
+	// A child forked meanwhile would prolong our own claim.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	f, err := os.OpenFile(device, os.O_RDONLY|os.O_EXCL, 0)
+	if errors.Is(err, unix.EBUSY) {
+		return true, nil
+	} else if err != nil {
+		return false, err
+	}
+	return false, f.Close()
+}
+
+// syncFilesystem makes a filesystem durable: through its mount point, or without one through its device.
+func syncFilesystem(at, device string) error {
+	if at == "" {
+		return flush(device)
+	}
+	f, err := os.Open(at)
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.NewSyscallError("syncfs", unix.Syncfs(int(f.Fd()))), f.Close())
+}
+
+// reflink gives errors.ErrUnsupported where the filesystem has none.
+func reflink(dst, src *os.File) error {
+	err := unix.IoctlFileClone(int(dst.Fd()), int(src.Fd()))
+	if errors.Is(err, unix.EXDEV) || errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOTTY) {
+		return errors.ErrUnsupported
+	}
+	return os.NewSyscallError("reflink", err)
+}
+
+// copySparse skips holes, and also runs of zeros such as a new xfs log.
+func copySparse(ctx context.Context, dst, src *os.File) error {
+	size, err := src.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	buf, zeros := make([]byte, mib), make([]byte, mib)
+	for at := int64(0); ctx.Err() == nil; {
+		if at, err = src.Seek(at, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+			return dst.Truncate(size)
+		} else if err != nil {
+			return err
+		}
+		for end, err := src.Seek(at, unix.SEEK_HOLE); ctx.Err() == nil && (err != nil || at < end); {
+			if err != nil {
+				return err
+			}
+			chunk := buf[:min(mib, end-at)]
+			if _, err = src.ReadAt(chunk, at); err == nil && !bytes.Equal(chunk, zeros[:len(chunk)]) {
+				_, err = dst.WriteAt(chunk, at)
+			}
+			at += int64(len(chunk))
+		}
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,18 @@
+//go:build !linux
+
+package image
+
+import (
+	"context"
+	"errors"
+	"os"
+)
+
+// Without Linux there is no mount.Disks, and every call fails before it gets here.
+
+func tryLock(string, string) (func(), error)            { return nil, errors.ErrUnsupported }
+func shows(string, string) bool                         { return false }
+func claimed(string) (bool, error)                      { return false, errors.ErrUnsupported }
+func syncFilesystem(string, string) error               { return errors.ErrUnsupported }
+func reflink(_, _ *os.File) error                       { return errors.ErrUnsupported }
+func copySparse(_ context.Context, _, _ *os.File) error { return errors.ErrUnsupported }
