@@ -98,11 +98,14 @@ func (s *session) nodeInfo(ctx context.Context) (nodeInfo, error) {
 func (s *session) nodeID(ctx context.Context) (string, error) {
 	node, err := s.nodeInfo(ctx)
 	if node.noID != nil {
-		s.facts.nodeInfo.known.Store(nil) // the driver may know it next time
+		s.forgetNodeInfo()
 		return "", node.noID
 	}
 	return node.ID, err
 }
+
+// forgetNodeInfo follows a failure for want of an id, which the driver may know next time.
+func (s *session) forgetNodeInfo() { s.facts.nodeInfo.known.Store(nil) }
 
 func (s *session) askIdentity(ctx context.Context) (identity, error) {
 	var info pb.GetPluginInfoResponse

@@ -149,11 +149,13 @@ func (p *Plugin) TearDown(ctx context.Context, req volume.TearDownRequest) error
 }
 
 // NodeInfo calls NodeGetInfo, once per connection. A driver that does not attach need not serve it;
-// for one that does, the error is permanent.
+// if one that attaches does not, the error is permanent.
 func (p *Plugin) NodeInfo(ctx context.Context) (volume.NodeInfo, error) {
 	const method = pb.Node_NodeGetInfo_FullMethodName
 	var node nodeInfo
+	var asked *session
 	err := p.node.do(ctx, func(s *session) (err error) {
+		asked = s
 		if node, err = s.nodeInfo(ctx); err != nil {
 			return err
 		}
@@ -166,6 +168,7 @@ func (p *Plugin) NodeInfo(ctx context.Context) (volume.NodeInfo, error) {
 	if err == nil && node.noID != nil && !p.settings().SkipAttach {
 		// A controller that cannot be asked is for Attach to report.
 		_ = p.withAttach(ctx, func(*session, controllerCaps) error {
+			asked.forgetNodeInfo()
 			err = node.noID
 			return nil
 		})
