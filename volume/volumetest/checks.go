@@ -35,7 +35,7 @@ func checkLifecycle(r *rig) {
 func checkRepeats(r *rig) {
 	for _, readOnly := range []bool{false, true} {
 		h := r.newHolder()
-		h.readOnly = readOnly
+		h.readOnly = readOnly && !h.spec.Block // which a device may refuse
 		h.acquire()
 		text := h.write("the holder", "kept")
 		for _, s := range h.up() {
@@ -98,8 +98,7 @@ func checkRestart(r *rig) {
 func checkReboot(r *rig) {
 	h := r.newHolder()
 	if len(r.baseline) > 0 {
-		r.stop()
-		r.t.Skip("a reboot would take away the mounts that Config.New or Config.Spec made")
+		r.skip("a reboot would take away the mounts that Config.New or Config.Spec made")
 	}
 	reboot := func() {
 		r.stop()
@@ -132,8 +131,8 @@ func checkReadOnly(r *rig) {
 		r.scene = "with " + way.name
 		for _, s := range h.up() {
 			err := r.try(r.ctx, s)
-			if err != nil && !volume.Retryable(err) && h.spec.AccessMode == volume.ReadOnlyMany {
-				break // no plugin has to offer every mode
+			if err != nil && !volume.Retryable(err) && (h.spec.Block || h.spec.AccessMode == volume.ReadOnlyMany) {
+				break // no plugin has to offer every mode, or read-only devices
 			}
 			r.must(s.name, err)
 		}
@@ -144,8 +143,7 @@ func checkReadOnly(r *rig) {
 func checkHolders(r *rig) {
 	first := r.newHolder()
 	if !first.shareable() {
-		r.stop()
-		r.t.Skip("the volume takes one holder")
+		r.skip("the volume takes one holder")
 	}
 	second, reader := first.newHolder(), first.newHolder()
 	reader.readOnly = true

@@ -73,16 +73,9 @@ func checkRetry(r *rig) {
 }
 
 func checkCancelled(r *rig) {
-	ctx, cancel := context.WithCancel(r.ctx)
-	cancel()
 	h := r.newHolder()
 	for _, s := range h.life() {
-		r.scene = "with a context that was cancelled beforehand"
-		// Any other step may have nothing to do, and so nothing to give up.
-		if err := r.try(ctx, s); (err != nil || s.name == "SetUp") && !errors.Is(err, context.Canceled) {
-			r.failf("%s returned %v, not context.Canceled", s.name, err)
-		}
-		r.scene = "after a cancelled " + s.name
+		r.cancelled(s)
 		r.do(s)
 	}
 	r.nothingLeft()

@@ -102,6 +102,13 @@ func (fl *flight) needsOneStaging() string {
 	return fl.needsGone(others, "UnmountDevice")
 }
 
+func (fl *flight) needsDetached() string {
+	if slices.Contains(slices.Collect(maps.Values(fl.attached)), true) {
+		return "the volume is still attached: Detach must succeed first"
+	}
+	return ""
+}
+
 func (fl *flight) needsGone(paths map[string]bool, inverse string) string {
 	for _, path := range slices.Sorted(maps.Keys(paths)) {
 		if fl.shows(path) {

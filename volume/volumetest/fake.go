@@ -23,6 +23,17 @@ type FakeConfig struct {
 	Attach bool
 	// Stage makes the plugin a volume.DeviceMountable.
 	Stage bool
+
+	// Create lets the plugin create, clone, list and delete volumes. A handle is "volume-" and the name.
+	// With this or any field below, the plugin has the methods of all six, and volume.Capabilities
+	// tells which may be called.
+	Create bool
+	// Expand lets volumes grow, also in use. Sizes are bookkeeping: no write fails for lack of room.
+	Expand bool
+	// Snapshot lets it take, list and delete snapshots, and with Create restore them. They are real copies.
+	Snapshot bool
+	// Stats lets it report the bytes used, out of the size as of the last NodeExpand.
+	Stats bool
 }
 
 // Fake scripts and observes a plugin for filesystem volumes. Its methods are safe for concurrent use.
@@ -46,9 +57,10 @@ type Fake struct {
 type Call struct {
 	// Method is the name in Go, such as "MountDevice".
 	Method string
-	// Handle is the volume's.
+	// Handle is the volume's, or for DeleteSnapshot the snapshot's ID.
 	Handle string
-	// Path is the target of SetUp and TearDown, and the staging path of MountDevice and UnmountDevice.
+	// Path is the target of SetUp and TearDown, the staging path of MountDevice and UnmountDevice,
+	// and the Path of NodeExpand and Stats.
 	Path string
 	// Request is what a step was given, such as a volume.SetUpRequest. Do not change it.
 	Request any
@@ -95,7 +107,8 @@ func dataDir(host volume.VolumeHost, handle string) string {
 	return filepath.Join(host.Dir, hex.EncodeToString(sum[:12]))
 }
 
-// Calls returns the steps and inverses so far, in order of arrival.
+// Calls returns the steps and inverses so far, in order of arrival. Questions, such as lists and
+// stats, are left out.
 func (f *Fake) Calls() []Call {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -197,7 +210,7 @@ func (f *Fake) admit(fl *flight, spec *volume.Spec) (duty string, err error) {
 	case fl.Request == nil:
 		return "", nil
 	case !f.plugin.CanSupport(spec):
-		return "the spec is nil, or for another plugin", nil
+		return foreignSpec, nil
 	}
 	l := f.volumes[fl.Handle]
 	if l == nil {
@@ -228,6 +241,8 @@ func (f *Fake) finish(index int, fl *flight, duty string) {
 		fl.after()
 	}
 }
+
+const foreignSpec = "the spec is nil, or for another plugin"
 
 var errClosed = volume.Postpone(fmt.Errorf("%w: the fake plugin is closed", volume.ErrUnavailable))
 

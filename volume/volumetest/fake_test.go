@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -19,12 +20,13 @@ import (
 )
 
 var (
-	mixes   = []volumetest.FakeConfig{{}, {Attach: true}, {Stage: true}, {Attach: true, Stage: true}}
-	errBoom = errors.New("boom")
+	mixes      = []volumetest.FakeConfig{{}, {Attach: true}, {Stage: true}, {Attach: true, Stage: true}}
+	everything = volumetest.FakeConfig{Attach: true, Stage: true, Create: true, Expand: true, Snapshot: true, Stats: true}
+	errBoom    = errors.New("boom")
 )
 
 func TestFakeConforms(t *testing.T) {
-	for _, mix := range mixes {
+	for _, mix := range append(slices.Clone(mixes), everything, volumetest.FakeConfig{Create: true}, volumetest.FakeConfig{Expand: true, Snapshot: true}) {
 		cfg := volumetest.Config{
 			New: func(t *testing.T, _ mounttest.Machine) volume.VolumePlugin {
 				return volumetest.NewFake(t, mix).Plugin()
@@ -33,7 +35,7 @@ func TestFakeConforms(t *testing.T) {
 				return &volume.Spec{Driver: p.GetPluginName(), Handle: rand.Text()}
 			},
 		}
-		name := fmt.Sprintf("attach=%t,stage=%t", mix.Attach, mix.Stage)
+		name := fmt.Sprintf("attach=%t,stage=%t,create=%t,expand=%t", mix.Attach, mix.Stage, mix.Create, mix.Expand)
 		t.Run(name+"/fake", func(t *testing.T) { volumetest.Run(t, cfg) })
 		cfg.Machine = mounttest.Kernel
 		t.Run(name+"/kernel", func(t *testing.T) { volumetest.Run(t, cfg) })

@@ -1,11 +1,17 @@
 package volumetest
 
 import (
+	"io"
+	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
+
+// sector is how much of a device a holder uses.
+const sector = 512
 
 // holder is one use of a volume, and what its workload can see.
 type holder struct {
@@ -14,7 +20,11 @@ type holder struct {
 	readOnly bool
 }
 
-func (v *vol) newHolder() *holder { return &holder{vol: v, target: v.r.newPath("target")} }
+func (v *vol) newHolder() *holder {
+	h := &holder{vol: v, target: v.r.newPath("target")}
+	v.r.holders = append(v.r.holders, h)
+	return h
+}
 
 func (r *rig) newHolder() *holder { return r.newVolume().newHolder() }
 
@@ -27,7 +37,8 @@ func (h *holder) release() {
 }
 
 func (v *vol) shareable() bool {
-	return !v.traits.Ephemeral && v.spec.AccessMode != volume.ReadWriteOncePod
+	mode := v.spec.AccessMode
+	return !v.traits.Ephemeral && mode != volume.ReadWriteOncePod && (!v.spec.Block || mode != volume.ReadWriteOnce)
 }
 
 func (h *holder) isReadOnly() bool {
@@ -50,7 +61,12 @@ func (h *holder) file() string {
 // isUp checks the outcome of SetUp.
 func (h *holder) isUp() {
 	r, file := h.r, h.file()
-	if info := r.inspect(h.target); !h.traits.Unmounted && (file == "" || !info.Mounted && info.Kind != mount.Symlink) {
+	if h.spec.Block {
+		_, info, err := mount.Follow(r.ctx, r.m, h.target)
+		if r.sure(err); info.Kind != mount.BlockDevice {
+			r.broke(ruleBlock, "SetUp succeeded, and the target is no block device: %v", info.Kind)
+		}
+	} else if info := r.inspect(h.target); !h.traits.Unmounted && (file == "" || !info.Mounted && info.Kind != mount.Symlink) {
 		r.failf("SetUp succeeded, and nothing is mounted at the target")
 	}
 	if file != "" && h.isReadOnly() && r.m.WriteFile(file, []byte("forbidden")) == nil {
@@ -74,15 +90,28 @@ func (h *holder) write(who, text string) string {
 	if h.isReadOnly() || file == "" && h.traits.Unmounted {
 		return ""
 	}
-	if err := h.r.m.WriteFile(file, []byte(text)); err != nil {
+	data := []byte(text)
+	if h.spec.Block {
+		data = append(data, make([]byte, sector-len(data))...)
+	}
+	if err := h.r.m.WriteFile(file, data); err != nil {
 		h.r.failf("%s cannot write: %v", who, err)
 	}
 	return text
 }
 
 func (h *holder) read() (string, error) {
-	data, err := h.r.m.ReadFile(h.file())
-	return string(data), err
+	if !h.spec.Block {
+		data, err := h.r.m.ReadFile(h.file())
+		return string(data), err
+	}
+	device, err := os.Open(h.r.m.Resolve(h.file()))
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = device.Close() }() // it was only read
+	data, err := io.ReadAll(io.LimitReader(device, sector))
+	return strings.TrimRight(string(data), "\x00"), err
 }
 
 // reads checks that the holder still has its volume, with the text in it unless that is empty.

@@ -17,13 +17,22 @@ type (
 	core     struct{ f *Fake }
 	attacher struct{ f *Fake }
 	stager   struct{ f *Fake }
+
+	// full has every method, and says through its answers which may be called.
+	full struct {
+		core
+		attacher
+		stager
+		provisioner
+	}
 )
 
-// compose picks the method set. Go cannot build one at run time, but a further group costs one case,
-// not a doubling: it can embed attacher and stager too, as their Can methods answer from the config.
+// compose picks the method set. Go cannot build one at run time, so every mix with a storage call shares one.
 func (f *Fake) compose() volume.VolumePlugin {
 	c, a, s := core{f}, attacher{f}, stager{f}
 	switch {
+	case f.cfg.Create || f.cfg.Expand || f.cfg.Snapshot || f.cfg.Stats:
+		return full{c, a, s, newProvisioner(f)}
 	case f.cfg.Attach && f.cfg.Stage:
 		return struct {
 			core

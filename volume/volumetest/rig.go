@@ -46,6 +46,10 @@ type rig struct {
 	scene    string   // what led up to now, for the report
 	baseline []string // the mounts that are no step's work
 	paths    int
+
+	holders     []*holder
+	owed        []step // the deletions of what the check created
+	cancelFirst bool   // each storage step is first taken with a context that has ended
 }
 
 func newRig(t *testing.T, cfg Config, patience time.Duration, fatal func(string)) *rig {
@@ -104,6 +108,7 @@ func (r *rig) broke(rule rule, format string, args ...any) {
 	for _, secret := range r.secrets {
 		report = strings.ReplaceAll(report, secret, "[the secret]")
 	}
+	r.abandon()
 	if c, ok := r.plugin.(io.Closer); ok {
 		_ = c.Close() // the report matters more
 	}

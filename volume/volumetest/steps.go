@@ -35,6 +35,8 @@ type step struct {
 	call      func(context.Context, *volume.Spec) error
 	// verify, if set, checks the work of a call that reported success.
 	verify func()
+	// storage marks a call that is no part of a holder's life.
+	storage bool
 }
 
 // newPath returns a path whose parent does not exist yet.
@@ -47,12 +49,18 @@ func (r *rig) newPath(name string) string {
 func (r *rig) newVolume() *vol {
 	v := &vol{r: r, spec: r.cfg.Spec(r.t, r.faulty, r.plugin).Clone()}
 	r.baseline = r.mounts()
+	return v.describe()
+}
+
+// describe asks the plugin how to treat v.
+func (v *vol) describe() *vol {
+	r := v.r
 	ask := func(name string, call func(context.Context, *volume.Spec) error) {
 		r.do(step{name: name, v: v, call: call})
 	}
 	ask("CanSupport", func(_ context.Context, spec *volume.Spec) error {
 		if !r.plugin.CanSupport(spec) {
-			r.broke(ruleIdentity, "CanSupport rejects the spec from Config.Spec, whose driver is %q", spec.Driver)
+			r.broke(ruleIdentity, "CanSupport rejects the spec of one of its volumes, whose driver is %q", spec.Driver)
 		}
 		return nil
 	})
@@ -150,6 +158,9 @@ func (h *holder) tearDown() step {
 // do takes steps that must succeed. Like any caller, it waits out a call that was given up on.
 func (r *rig) do(steps ...step) {
 	for _, s := range steps {
+		if s.storage && r.cancelFirst {
+			r.cancelled(s)
+		}
 		err := r.try(r.ctx, s)
 		for end := time.Now().Add(r.patience); errors.Is(err, volume.ErrPending) && time.Now().Before(end); {
 			time.Sleep(time.Millisecond)

@@ -1,6 +1,7 @@
 package volumetest
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -15,9 +16,13 @@ type Config struct {
 	// such as a driver, must do so through m: that is how the suite injects failures.
 	New func(t *testing.T, m mounttest.Machine) volume.VolumePlugin
 	// Spec returns a fresh, empty, writable volume each time; p is initialised. The volume is a
-	// directory or a file. If it is read-only by nature, set ReadOnly, and no data is checked.
+	// directory, a file or, with Block, a device. If it is read-only by nature, set ReadOnly, and no data is checked.
 	// If it takes only one holder, set the access mode ReadWriteOncePod.
+	// The spec is also the template for the volumes that the suite creates, and deletes again.
+	// If its Capacity is 0 they have 32 MiB, or 320 MiB for xfs.
 	Spec func(t *testing.T, m mounttest.Machine, p volume.VolumePlugin) *volume.Spec
+	// Parameters are sent with every CreateVolume.
+	Parameters map[string]string
 	// Machine makes the machine for each check. The default is the fake; mounttest.Kernel gives real mounts.
 	Machine func(testing.TB) mounttest.Machine
 	// Secret is sent with every step that takes one. The default is a made-up one.
@@ -32,7 +37,7 @@ func Run(t *testing.T, cfg Config) {
 	if cfg.New == nil || cfg.Spec == nil {
 		t.Fatal("volumetest.Run needs Config.New and Config.Spec")
 	}
-	for _, c := range checks {
+	for _, c := range slices.Concat(checks, storageChecks) {
 		t.Run(c.name, func(t *testing.T) {
 			c.on(newRig(t, cfg, 10*time.Second, func(report string) { t.Fatal(report) }))
 		})
@@ -46,7 +51,7 @@ type check struct {
 	run  func(*rig)
 }
 
-// checks is the suite. A check of an optional interface skips itself where the plugin lacks that.
+// checks are for every plugin.
 var checks = []check{
 	{"Identity", ruleIdentity, checkIdentity},
 	{"Lifecycle", ruleLifecycle, checkLifecycle},
@@ -64,10 +69,26 @@ var checks = []check{
 	{"Interrupted", ruleContext, checkInterrupted},
 }
 
+// storageChecks skip themselves where volume.Capabilities answers no.
+var storageChecks = []check{
+	{"Create", ruleCreate, checkCreate},
+	{"Delete", ruleDelete, checkDelete},
+	{"List", ruleList, checkList},
+	{"Expand", ruleExpand, checkExpand},
+	{"ExpandOnline", ruleOnline, checkExpandOnline},
+	{"Snapshot", ruleSnapshot, checkSnapshot},
+	{"ListSnapshots", ruleList, checkListSnapshots},
+	{"Restore", ruleCopy, checkRestore},
+	{"Clone", ruleCopy, checkClone},
+	{"Stats", ruleStats, checkStats},
+	{"StorageCancelled", ruleContext, checkStorageCancelled},
+}
+
 func (c check) on(r *rig) {
 	r.rule = c.rule
 	r.start()
 	c.run(r)
+	r.deleteAll()
 	r.stop()
 	r.keepsSecrets("the plugin", nil)
 }
@@ -103,4 +124,23 @@ var (
 	ruleSecrecy = rule{"secrecy", "no secret reaches a log or an error",
 		"print a volume.Secret whole, which hides it, never its values; mask them in what another program says"}
 	ruleSpec = rule{"spec", "a plugin does not change the spec that it is given", "work on spec.Clone()"}
+
+	ruleBlock = rule{"block", "the target of a block volume is a block device",
+		"bind the device itself on the target, or refuse a spec that has Block"}
+	ruleCreate = rule{"create", "each name gives one volume of its own, of at least the size asked for",
+		"derive the handle from req.Name, or keep the name with the volume; leave one that exists as it is, and round sizes up"}
+	ruleDelete = rule{"delete", "DeleteVolume removes the data, and succeeds for a volume that does not exist",
+		"remove all that CreateVolume made, and take a missing volume, or a handle that you never issued, for success"}
+	ruleList = rule{"list", "a list shows what exists and matches, once each",
+		"read the list from the storage on each call, to its last page, and apply the request's filters"}
+	ruleExpand = rule{"expand", "a volume grows to at least the size asked for, keeps its data and never shrinks",
+		"resize only upwards and return the real size; set Expansion.NodeExpand if the filesystem must follow, and grow that in NodeExpand or while staging"}
+	ruleOnline = rule{"online expansion", "a plugin that claims expand-online grows a volume that is in use",
+		"grow the mounted filesystem in NodeExpand, or have Capabilities answer no to expand-online, for one filesystem or all"}
+	ruleSnapshot = rule{"snapshot", "each name gives one snapshot of its own, and deleting one that does not exist succeeds",
+		"derive the ID from req.Name, or keep the name with the snapshot; fill in Volume and Ready, and take a missing snapshot for deleted"}
+	ruleCopy = rule{"copy", "a restore or clone holds its source's data, and is independent of it",
+		"copy the data once, when the snapshot or volume is first made, and return volume.ErrNotFound for a source that is missing"}
+	ruleStats = rule{"stats", "Stats describes a published volume with figures that can be true",
+		"measure req.Path with the Mounter's Usage, and leave what is not known at 0"}
 )
