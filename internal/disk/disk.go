@@ -1,0 +1,63 @@
+// Package disk stages the filesystem on a block device, for the plugins that have such devices.
+package disk
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/volume"
+)
+
+// Stage mounts a device at req.StagingPath, unless something is mounted there. It makes a filesystem
+// first if, and only if, the device is proven blank and the request may write. That is of the spec's
+// type, or else of defaultType. Whatever is neither blank nor the filesystem asked for is refused.
+func Stage(ctx context.Context, m mount.Mounter, device, defaultType string, req volume.MountDeviceRequest) error {
+	if staged, err := m.Inspect(ctx, req.StagingPath); err != nil || staged.Mounted {
+		return volume.Postpone(err)
+	}
+	disks, err := mount.AsDisks(m)
+	if err != nil {
+		return volume.Refuse(err)
+	}
+	info, err := m.Inspect(ctx, device)
+	if err != nil {
+		return volume.Postpone(err)
+	}
+	content, err := disks.Examine(ctx, device)
+	if err != nil {
+		return volume.Postpone(err)
+	}
+	// Spec.ReadOnly is left to SetUp: a later holder may differ in it.
+	options := req.MountOptions()
+	if info.ReadOnly || req.Spec.AccessMode == volume.ReadOnlyMany {
+		options = append(slices.Clip(options), "ro")
+	}
+	fsType := cmp.Or(req.Spec.FSType, content.FSType, defaultType)
+	switch {
+	case content.FSType == fsType:
+	case content.FSType != "":
+		return conflict("%q holds %s, not %q: correct the filesystem type, or leave it out", device, content.Description, fsType)
+	case !content.Blank:
+		return conflict("%q holds %s, so it is not formatted: repair it or, if nothing on it matters, fill it with zeros", device, content.Description)
+	case req.NoFormat || req.Spec.ReadOnly || slices.Contains(options, "ro"):
+		return conflict("%q is blank, and read-only use makes no filesystem: use it writable once, or format it yourself", device)
+	default:
+		if err := disks.CanFormat(fsType); errors.Is(err, errors.ErrUnsupported) {
+			return volume.Refuse(fmt.Errorf("%w: %w", volume.ErrInvalid, err))
+		} else if err != nil {
+			return volume.Postpone(err)
+		}
+		if err := disks.Format(ctx, mount.FormatRequest{Device: device, FSType: fsType}); err != nil {
+			return err
+		}
+	}
+	return mount.EnsureMount(ctx, m, mount.MountRequest{Source: device, Target: req.StagingPath, FSType: fsType, Options: options})
+}
+
+func conflict(format string, args ...any) error {
+	return volume.Refuse(fmt.Errorf("%w: %s", volume.ErrConflict, fmt.Sprintf(format, args...)))
+}

@@ -1,0 +1,199 @@
+// Package local makes a volume of a directory or block device that the node has already.
+//
+// A directory, or the filesystem on a device, is staged once and bound for each holder, so one can
+// be read-only while another writes. With Spec.Block, holders get the device itself. No mount stops
+// writes to a device, so a read-only holder of one is refused unless the device is read-only.
+//
+// [Spec] builds a spec. By hand, the driver is [Name] and the handle is the absolute path, which is
+// cleaned as text. Symlinks are followed at each use, so name a disk by a link that outlasts a
+// reboot, such as one in /dev/disk/by-id.
+//
+// # Formatting
+//
+// A device is formatted only if the holder may write, and every byte was read and found to be zero.
+// For a large disk that can take longer than a step may, so format such a disk yourself. A partition
+// table, another filesystem, a damaged one and the remains of a format that a crash cut short are all
+// refused untouched: others can write to the device, so no record could show that it holds no data.
+//
+// Any path can be named: do not take local specs from someone who may not see the whole host.
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+
+	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/disk"
+	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/volume"
+	"github.com/volkit/volkit/volume/hostpath"
+)
+
+// Plugin is the local plugin. It keeps no state and needs no directory of its own.
+type Plugin struct {
+	host  atomic.Pointer[volume.VolumeHost]
+	binds hostpath.Plugin // checks and binds whatever is shown as it is
+}
+
+var _ interface {
+	volume.Describer
+	volume.DeviceMountable
+	volume.StatsReporter
+	volume.CapabilityReporter
+} = (*Plugin)(nil)
+
+// New returns the plugin, ready for Init.
+func New() *Plugin { return &Plugin{} }
+
+// Init implements volume.VolumePlugin.
+func (p *Plugin) Init(host volume.VolumeHost) error {
+	host = host.WithDefaults()
+	p.host.Store(&host)
+	return p.binds.Init(host)
+}
+
+// GetPluginName returns Name.
+func (*Plugin) GetPluginName() string { return Name }
+
+// CanSupport reports whether the spec's driver is Name.
+func (*Plugin) CanSupport(spec *volume.Spec) bool { return spec != nil && spec.Driver == Name }
+
+// Describe implements volume.Describer.
+func (p *Plugin) Describe(spec *volume.Spec) (volume.Traits, error) {
+	path, err := parse(spec)
+	if err != nil {
+		return volume.Traits{}, err
+	}
+	bound, err := p.binds.Describe(hostpath.Spec(path, hostpath.Unset))
+	info, missing := os.Stat(path)
+	mountsDevice := !spec.Block && missing == nil && info.Mode().Type() == fs.ModeDevice
+	return volume.Traits{Handle: path, HostPath: bound.HostPath, SELinuxMount: mountsDevice}, err
+}
+
+var report = &capability.Provisioner{Name: Name, Features: map[capability.Feature]capability.Answer{
+	capability.Block:               {Verdict: capability.Yes, Reason: "a local device can be handed out as it is"},
+	volume.ReadOnlyMany.Feature():  {Verdict: capability.Yes, Reason: "any number of holders on this node can read a local volume"},
+	volume.ReadWriteMany.Feature(): {Verdict: capability.No, Reason: "a local volume is on one node: use ReadWriteOnce, which its holders there can share"},
+}}
+
+// Capabilities implements volume.CapabilityReporter.
+func (*Plugin) Capabilities(context.Context) (*capability.Provisioner, error) { return report, nil }
+
+// CanDeviceMount reports that all but raw block volumes are staged.
+func (*Plugin) CanDeviceMount(_ context.Context, spec *volume.Spec) (bool, error) {
+	return spec != nil && !spec.Block, nil
+}
+
+// MountDevice binds a directory, or mounts a device, at the staging path.
+func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest) error {
+	path, err := parse(req.Spec)
+	if err != nil {
+		return err
+	}
+	m, err := p.begin(ctx, req.Spec, req.StagingPath)
+	if err != nil || req.Spec.Block {
+		return err
+	}
+	// The end of the links, so that the device that is examined is the one that is formatted.
+	end, source, err := mount.Follow(ctx, m, path)
+	switch {
+	case err != nil:
+		return volume.Postpone(err)
+	case source.Kind == mount.BlockDevice:
+		return disk.Stage(ctx, m, end, "ext4", req)
+	case source.Kind == mount.Missing: // a disk may yet appear
+		return volume.Postpone(fmt.Errorf("%w: there is no directory or device at %q", volume.ErrNotFound, path))
+	case source.Kind != mount.Directory:
+		return invalid("%q is a %v, not a directory or block device", path, source.Kind)
+	case len(req.MountOptions()) > 0:
+		return invalid("the directory %q takes no mount options: set them on the filesystem that it is on", path)
+	}
+	return p.binds.SetUp(ctx, volume.SetUpRequest{Spec: hostpath.Spec(path, hostpath.Directory), TargetPath: req.StagingPath})
+}
+
+// UnmountDevice unmounts the staging path.
+func (p *Plugin) UnmountDevice(ctx context.Context, req volume.UnmountDeviceRequest) error {
+	m, err := p.begin(ctx, req.Spec, req.StagingPath)
+	if err != nil {
+		return err
+	}
+	return mount.UnmountAll(ctx, m, req.StagingPath)
+}
+
+// SetUp binds what is staged, or a raw device, at the target.
+func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
+	path, err := parse(req.Spec)
+	if err != nil {
+		return err
+	}
+	source := hostpath.Spec(path, hostpath.BlockDevice)
+	if !req.Spec.Block {
+		source = hostpath.Spec(req.StagingPath, hostpath.Directory)
+		m, err := p.begin(ctx, req.Spec, req.TargetPath, req.StagingPath)
+		if err != nil {
+			return err
+		}
+		if err := checkMounted(ctx, m, req.StagingPath, volume.ErrConflict); err != nil {
+			return err
+		}
+	}
+	return p.binds.SetUp(ctx, volume.SetUpRequest{Spec: source, TargetPath: req.TargetPath, ReadOnly: req.IsReadOnly()})
+}
+
+// TearDown removes the holder's bind and its mount point, and never any data.
+func (p *Plugin) TearDown(ctx context.Context, req volume.TearDownRequest) error {
+	m, err := p.begin(ctx, req.Spec, req.TargetPath)
+	if err != nil {
+		return err
+	}
+	return mount.Clear(ctx, m, req.TargetPath)
+}
+
+// Stats gives the figures of the filesystem that the volume is on, or a raw device's size.
+func (p *Plugin) Stats(ctx context.Context, req volume.StatsRequest) (volume.Stats, error) {
+	m, err := p.begin(ctx, req.Spec, req.Path)
+	if err == nil {
+		err = checkMounted(ctx, m, req.Path, volume.ErrNotFound)
+	}
+	if err != nil {
+		return volume.Stats{}, err
+	}
+	usage, err := m.Usage(ctx, mount.UsageRequest{Path: req.Path})
+	return volume.Stats{Bytes: volume.Usage(usage.Bytes), Inodes: volume.Usage(usage.Inodes)}, volume.Postpone(err)
+}
+
+// checkMounted keeps a bare mount point from passing for the volume.
+func checkMounted(ctx context.Context, m mount.Mounter, path string, cause error) error {
+	info, err := m.Inspect(ctx, path)
+	if err == nil && !info.Mounted {
+		err = fmt.Errorf("%w: the volume is not mounted at %q", cause, path)
+	}
+	return volume.Postpone(err)
+}
+
+// begin makes the checks that all steps share. They leave out most of the
+// spec: it must be possible to undo a step that was refused.
+func (p *Plugin) begin(ctx context.Context, spec *volume.Spec, paths ...string) (mount.Mounter, error) {
+	const sep = string(filepath.Separator)
+	if !p.CanSupport(spec) {
+		return nil, invalid("the spec is nil, or not for %s", Name)
+	}
+	for _, path := range paths {
+		if !filepath.IsAbs(path) || path != filepath.Clean(path) || path == filepath.Dir(path) {
+			return nil, invalid("the target or staging path %q must be a clean absolute path below the root", path)
+		} else if strings.HasPrefix(filepath.Clean(spec.Handle)+sep, path+sep) {
+			return nil, invalid("the target or staging path %q would cover the volume itself", path)
+		}
+	}
+	host := p.host.Load()
+	if host == nil {
+		return nil, volume.Postpone(errors.New(Name + " is not initialised: call Init"))
+	}
+	return host.Mounter, volume.Postpone(ctx.Err())
+}
