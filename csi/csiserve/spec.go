@@ -1,0 +1,217 @@
+package csiserve
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	pb "github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/volume"
+)
+
+// What Kubernetes adds to a volume's attributes and parameters.
+const (
+	keyPrefix      = "csi.storage.k8s.io/"
+	keyEphemeral   = keyPrefix + "ephemeral"
+	keyTokens      = keyPrefix + "serviceAccount.tokens"
+	keyProvisioner = "storage.kubernetes.io/csiProvisionerIdentity"
+)
+
+// own leaves out what Kubernetes added, which a plugin would refuse as unknown.
+func own(m map[string]string) map[string]string {
+	m = maps.Clone(m)
+	maps.DeleteFunc(m, func(k, _ string) bool { return strings.HasPrefix(k, keyPrefix) || k == keyProvisioner })
+	if len(m) == 0 {
+		return nil
+	}
+	return m
+}
+
+func workloadOf(m map[string]string) volume.WorkloadInfo {
+	return volume.WorkloadInfo{
+		Name: m[keyPrefix+"pod.name"], Namespace: m[keyPrefix+"pod.namespace"],
+		UID: m[keyPrefix+"pod.uid"], ServiceAccount: m[keyPrefix+"serviceAccount.name"],
+	}
+}
+
+func parseTokens(text string) (map[string]volume.Token, error) {
+	if text == "" {
+		return nil, nil
+	}
+	var sent map[string]struct {
+		Token   string    `json:"token"`
+		Expires time.Time `json:"expirationTimestamp"`
+	}
+	if json.Unmarshal([]byte(text), &sent) != nil {
+		return nil, invalid("%s must be JSON as kubelet writes it", keyTokens)
+	}
+	tokens := map[string]volume.Token{}
+	for audience, t := range sent {
+		tokens[audience] = volume.Token{Value: t.Token, Expires: t.Expires}
+	}
+	return tokens, nil
+}
+
+var modes = map[pb.VolumeCapability_AccessMode_Mode]volume.AccessMode{
+	pb.VolumeCapability_AccessMode_SINGLE_NODE_WRITER:        volume.ReadWriteOnce,
+	pb.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY:   volume.ReadWriteOnce,
+	pb.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER:  volume.ReadWriteOnce,
+	pb.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER: volume.ReadWriteOncePod,
+	pb.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY:    volume.ReadOnlyMany,
+	pb.VolumeCapability_AccessMode_MULTI_NODE_SINGLE_WRITER:  volume.ReadWriteMany,
+	pb.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER:   volume.ReadWriteMany,
+}
+
+// spec builds a spec. What the plugin is known not to support fails with the code unsupported.
+func (s *server) spec(ctx context.Context, handle string, c *pb.VolumeCapability, attributes map[string]string, unsupported codes.Code) (*volume.Spec, error) {
+	mode, known := modes[c.GetAccessMode().GetMode()]
+	if !known || c.GetBlock() == nil && c.GetMount() == nil {
+		return nil, invalid("a volume capability needs an access mode, and either block or mount")
+	}
+	spec := &volume.Spec{
+		Driver: s.Plugin.GetPluginName(), Handle: handle, Attributes: own(attributes), AccessMode: mode,
+		Block: c.GetBlock() != nil, FSType: c.GetMount().GetFsType(), MountOptions: c.GetMount().GetMountFlags(),
+		ReadOnly:  c.GetAccessMode().GetMode() == pb.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY,
+		Ephemeral: attributes[keyEphemeral] == "true",
+	}
+	p, err := volume.Capabilities(ctx, s.Plugin)
+	if err != nil {
+		return nil, volume.Postpone(err)
+	}
+	needs := []capability.Feature{mode.Feature()}
+	if spec.Block {
+		needs = append(needs, capability.Block)
+	}
+	for _, f := range needs {
+		if a := cmp.Or(p.Filesystems[spec.FSType][f], p.Features[f]); a.Verdict == capability.No {
+			return nil, status.Errorf(unsupported, "the driver does not offer %s: %s", f, a.Reason)
+		}
+	}
+	return spec, spec.Validate()
+}
+
+// use is a volume that has been admitted, as a call wants to use it.
+type use struct {
+	record
+	traits volume.Traits
+	label  string
+	group  *int64
+}
+
+// use builds and admits the spec of an attach, a stage or a publish.
+func (s *server) use(ctx context.Context, handle string, c *pb.VolumeCapability, attributes map[string]string, unsupported codes.Code) (u use, err error) {
+	spec, err := s.spec(ctx, handle, c, attributes, unsupported)
+	if err != nil {
+		return u, err
+	}
+	// CSI carries an SELinux label as a mount option. A plugin that mounts with labels takes it apart.
+	bare := spec.Clone()
+	bare.MountOptions = nil
+	for _, option := range spec.MountOptions {
+		if value, ok := strings.CutPrefix(option, "context="); ok && u.label == "" {
+			if u.label, err = strconv.Unquote(value); err == nil && validLabel(u.label) {
+				continue
+			}
+			u.label = ""
+		}
+		bare.MountOptions = append(bare.MountOptions, option)
+	}
+	if u.record, u.traits, err = s.admit(bare); err == nil && u.label != "" && !u.traits.SELinuxMount {
+		u.label = ""
+		u.record, u.traits, err = s.admit(spec)
+	}
+	if text := c.GetMount().GetVolumeMountGroup(); err == nil && text != "" {
+		gid, bad := strconv.ParseUint(text, 10, 31)
+		if bad != nil {
+			return u, invalid("volume_mount_group must be a group id, not %.32q", text)
+		}
+		var node volume.NodeInfo
+		if node, err = s.node(ctx); node.MountGroup {
+			u.group = new(int64(gid))
+		}
+	}
+	return u, err
+}
+
+// validLabel rules out a label that could end its own quotes.
+func validLabel(label string) bool {
+	return label != "" && !strings.ContainsFunc(label, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' || r == '\\' })
+}
+
+// admit refuses a spec that the plugin, or the operator, would not have.
+func (s *server) admit(spec *volume.Spec) (_ record, traits volume.Traits, err error) {
+	if !s.Plugin.CanSupport(spec) {
+		return record{}, traits, invalid("plugin %q does not support this volume", spec.Driver)
+	}
+	if p, ok := s.Plugin.(volume.Describer); ok {
+		if traits, err = p.Describe(spec); err != nil {
+			return record{}, traits, &volume.Error{Err: err, NoEffect: true, Permanent: !volume.Retryable(err)}
+		}
+	}
+	switch {
+	case spec.Ephemeral && !traits.Ephemeral:
+		err = invalid("plugin %q has no inline volumes: use a persistent one", spec.Driver)
+	case traits.HostPath != "" && !s.allows(traits.HostPath):
+		err = refuse(fs.ErrPermission, "the volume's host path is not beneath a directory that the driver's operator allows")
+	}
+	return record{Spec: spec, Volume: cmp.Or(traits.Handle, spec.Handle)}, traits, err
+}
+
+func (s *server) allows(path string) bool {
+	path, err := resolve(path)
+	return err == nil && slices.ContainsFunc(s.Allow, func(dir string) bool {
+		dir, err := resolve(dir)
+		rest, relErr := filepath.Rel(dir, path)
+		return err == nil && relErr == nil && filepath.IsLocal(rest)
+	})
+}
+
+// resolve follows the symlinks in as much of path as exists. One that leads nowhere is an error.
+func resolve(path string) (string, error) {
+	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) || path == filepath.Dir(path) {
+		return filepath.EvalSymlinks(path)
+	}
+	dir, err := resolve(filepath.Dir(path))
+	return filepath.Join(dir, filepath.Base(path)), err
+}
+
+// records returns all that is on record about a volume, its present uses first.
+func (s *server) records(handle string) (all []record) {
+	for _, bucket := range []string{staged, published, attached, created} {
+		all = slices.AppendSeq(all, maps.Values(s.state.of(bucket, handle)))
+	}
+	return all
+}
+
+// known admits the spec for a call that carries no attributes: the one on record, or else the bare handle.
+func (s *server) known(handle string) (record, error) {
+	spec := &volume.Spec{Driver: s.Plugin.GetPluginName(), Handle: handle}
+	if all := s.records(handle); len(all) > 0 {
+		spec = all[0].Spec.Clone()
+	}
+	r, _, err := s.admit(spec)
+	return r, err
+}
+
+// holdKnown is known, and holds the volume along with any other subjects.
+func (s *server) holdKnown(handle string, others ...subject) (*volume.Spec, func(), error) {
+	r, err := s.known(handle)
+	if err != nil {
+		return nil, nil, err
+	}
+	release, err := s.hold(append(others, subject{"volume", r.Volume})...)
+	return r.Spec, release, err
+}
