@@ -12,19 +12,20 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	slow := csitest.Full()
-	slow.Expansion, slow.ReadyAfter, slow.PageSize = csitest.ExpandOffline, 2, 1
+	slow := csitest.Config{
+		Attach: true, Create: true, List: true, PageSize: 1, Snapshots: true, ReadyAfter: 2,
+		ControllerExpand: true, Expansion: csitest.ExpandOffline,
+	}
 	for _, c := range []struct {
 		name          string
 		mix           csitest.Config
 		block, kernel bool
 	}{
-		{"plain", csitest.Config{}, false, true},
-		{"attach", csitest.Config{Attach: true}, false, true},
-		{"stage", csitest.Config{Stage: true}, false, true},
+		{"plain", csitest.Config{}, false, false},
+		{"stage", csitest.Config{Stage: true}, false, false},
 		{"full", csitest.Full(), false, true},
-		{"offline", slow, false, false},
-		{"block", csitest.Full(), true, false},
+		{"slow", slow, false, false},
+		{"block", csitest.Full(), true, true},
 	} {
 		// The driver outlives a restart of the adapter.
 		drivers := map[mounttest.Machine]*csitest.Driver{}

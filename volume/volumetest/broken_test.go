@@ -184,20 +184,23 @@ func report(t *testing.T, name string, cfg Config) (text string) {
 		text = report
 		runtime.Goexit()
 	})
-	c := checks[slices.IndexFunc(checks, func(c check) bool { return c.name == name })]
+	all := slices.Concat(checks, storageChecks)
+	c := all[slices.IndexFunc(all, func(c check) bool { return c.name == name })]
 	var wg sync.WaitGroup
 	wg.Go(func() { c.on(r) })
 	wg.Wait()
 	return text
 }
 
+// breakage is a flaw, the check that catches it, and what that must say.
+type breakage struct {
+	flaw, check string
+	rule        rule
+	what        string
+}
+
 func TestSuiteCatchesBrokenPlugins(t *testing.T) {
-	covered := map[string]bool{}
-	for _, c := range []struct {
-		flaw, check string
-		rule        rule
-		what        string
-	}{
+	catches(t, checks, flawedConfig, []breakage{
 		{"learns its name late", "Identity", ruleIdentity, `the name is "unnamed" before Init and "flawed" after it`},
 		{"claims every spec", "Identity", ruleIdentity, "CanSupport accepts a spec for the driver"},
 		{"initialises once", "Identity", ruleIdentity, "a second Init failed: already initialised"},
@@ -226,11 +229,16 @@ func TestSuiteCatchesBrokenPlugins(t *testing.T) {
 		{"logs the secret", "Lifecycle", ruleSecrecy, "MountDevice logged a secret"},
 		{"quotes the secret", "HalfFinished", ruleSecrecy, "MountDevice returned the error mount with [the secret]"},
 		{"edits the spec", "Lifecycle", ruleSpec, "SetUp changed the spec"},
-	} {
+	})
+}
+
+func catches(t *testing.T, checks []check, config func(string, mounttest.Machine) Config, cases []breakage) {
+	covered := map[string]bool{}
+	for _, c := range cases {
 		covered[c.check] = true
 		t.Run(c.flaw, func(t *testing.T) {
 			mounttest.Each(t, func(t *testing.T, m mounttest.Machine) {
-				text := report(t, c.check, flawedConfig(c.flaw, m))
+				text := report(t, c.check, config(c.flaw, m))
 				require.Contains(t, text, fmt.Sprintf("broken rule %q: %s", c.rule.name, c.rule.duty))
 				require.Contains(t, text, c.what)
 				require.Contains(t, text, "how to mend it: "+c.rule.mend)

@@ -208,6 +208,9 @@ func checkClone(r *rig) {
 func checkCopy(origin *holder, source volume.Source, text string, deletion step) {
 	r, name := origin.r, newName()
 	h := origin.create(name, source).newHolder()
+	if h.spec.Handle == origin.spec.Handle {
+		r.failf("the copy has the handle of its origin")
+	}
 	r.scene = "with the copy mounted beside its origin"
 	origin.acquire()
 	h.acquire()

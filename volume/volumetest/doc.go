@@ -27,6 +27,18 @@
 //	no effect    an error that claims to have had no effect had none
 //	secrecy      no secret reaches the host's logger or an error
 //	spec         the spec is not changed
+//	block        the target of a block volume is a block device
+//
+// These hold unless volume.Capabilities answers no. The checks delete what they create.
+//
+//	create            each name gives one volume that is big enough, also in a new instance
+//	delete            the data goes, and a volume that does not exist counts as deleted
+//	list              a list of volumes or snapshots shows what exists and matches, once each
+//	expand            a volume grows, keeps its data and never shrinks; Stats, if any, shows it
+//	online expansion  a plugin that answers yes to expand-online grows a volume in use
+//	snapshot          each name gives one snapshot, and one that does not exist counts as deleted
+//	copy              a restore or clone holds its source's data, and is independent of it
+//	stats             the figures for a published volume can be true
 //
 // A failure names the rule, what happened and how to mend it. The suite makes steps fail by failing
 // each of their calls to the Mounter in turn, so it sees nothing that a plugin does behind the
@@ -40,8 +52,9 @@
 // call of a method, and are built on [Fake.Intercept]. [Fake.Calls] and [Fake.Count] tell what arrived.
 //
 // The fake fails the test on a breach of the caller's duties: a step out of order, two calls at once
-// on a volume, or a missing path, attachment or directory. Order is judged by what the caller was
-// told, so a MountDevice that took effect but answered with an error does not permit a SetUp.
+// on a volume, a missing path, attachment or directory, deleting a volume in use, or a call that
+// volume.Capabilities answers no to. Order is judged by what the caller was told,
+// so a MountDevice that took effect but answered with an error does not permit a SetUp.
 // These are legal:
 //
 //   - repeating a step, and undoing one that failed or never ran;

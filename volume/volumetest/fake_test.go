@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -26,7 +25,7 @@ var (
 )
 
 func TestFakeConforms(t *testing.T) {
-	for _, mix := range append(slices.Clone(mixes), everything, volumetest.FakeConfig{Create: true}, volumetest.FakeConfig{Expand: true, Snapshot: true}) {
+	for _, mix := range []volumetest.FakeConfig{{}, {Attach: true, Create: true}, {Stage: true, Expand: true, Snapshot: true}, everything} {
 		cfg := volumetest.Config{
 			New: func(t *testing.T, _ mounttest.Machine) volume.VolumePlugin {
 				return volumetest.NewFake(t, mix).Plugin()
@@ -264,4 +263,30 @@ func TestBreachFailsTheTest(t *testing.T) {
 		c.Error(c.call("SetUp"))
 	})
 	require.Contains(t, s.errors, `SetUp of "data": call Init first`)
+}
+
+func TestFakeScriptsAndJudgesStorageCalls(t *testing.T) {
+	c := newCaller(t)
+	c.Fake = volumetest.NewFake(nil, volumetest.FakeConfig{Attach: true, Stage: true, Create: true})
+	c.NoError(c.Plugin().Init(c.host))
+	p, req := c.Plugin().(volume.Provisioner), volume.CreateVolumeRequest{Name: "a", Spec: c.Spec("")}
+	c.FailAfter("CreateVolume", errBoom)
+	lost, err := p.CreateVolume(c.ctx, req)
+	c.ErrorIs(err, errBoom)
+	c.Zero(lost)
+	c.Equal([]volumetest.Call{{Method: "CreateVolume", Handle: "volume-a", Request: req, Err: errBoom}}, c.Calls())
+	list, err := p.(volume.VolumeLister).ListVolumes(c.ctx, volume.ListVolumesRequest{})
+	c.NoError(err)
+	c.Equal([]volume.Volume{{Handle: "volume-a"}}, list)
+
+	c.up()
+	c.NoError(c.Err())
+	for _, inverse := range []string{"TearDown", "UnmountDevice", "Detach"} {
+		c.ErrorContains(p.DeleteVolume(c.ctx, volume.DeleteVolumeRequest{Spec: c.Spec("data")}), inverse+" must succeed first")
+		c.do(inverse)
+	}
+	c.NoError(p.DeleteVolume(c.ctx, volume.DeleteVolumeRequest{Spec: c.Spec("data")}))
+	_, err = p.(volume.Expandable).ExpandVolume(c.ctx, volume.ExpandVolumeRequest{Spec: c.Spec("data"), Size: 1})
+	c.ErrorIs(err, volume.ErrInvalid)
+	c.ErrorContains(c.Err(), "answers no to expand")
 }

@@ -217,6 +217,9 @@ func (h *holder) stats() (got volume.Stats) {
 // deleteAll deletes what the check created, the newest first.
 func (r *rig) deleteAll() {
 	for _, s := range slices.Backward(r.owed) {
+		if r.rule = ruleDelete; s.name == "DeleteSnapshot" {
+			r.rule = ruleSnapshot
+		}
 		r.scene = "when the check deleted what it had created"
 		r.do(s)
 	}
