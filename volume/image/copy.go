@@ -61,6 +61,11 @@ func copyFile(ctx context.Context, to, from string, live bool) (err error) {
 // whileFrozen runs f with the filesystem at a mount point frozen. A freeze outlives the process, so it is recorded first.
 func (s *store) whileFrozen(ctx context.Context, id, at string, f func() error) error {
 	marker := s.path(frozenDir, id)
+	if _, err := os.Lstat(marker); err == nil { // its maker died while this call waited for the lock
+		if err := s.thaw(ctx, id, marker); err != nil {
+			return err
+		}
+	}
 	if err := os.MkdirAll(s.path(frozenDir), 0o700); err != nil {
 		return err
 	}

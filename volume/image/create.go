@@ -22,6 +22,7 @@ import (
 // CreateVolume makes a volume: empty, or a copy of req.Source. A name that is taken by
 // a smaller volume, or by one of another kind or source, gives volume.ErrConflict.
 func (p *Plugin) CreateVolume(ctx context.Context, req volume.CreateVolumeRequest) (volume.Volume, error) {
+	req = foldFSType(req)
 	if err := cmp.Or(checkName(req.Name), check(req.Spec), checkKeys("parameter", req.Parameters), checkKeys("parameter", req.MutableParameters)); err != nil {
 		return volume.Volume{}, err
 	}

@@ -10,9 +10,9 @@
 // # Size and filesystem
 //
 // Sizes are rounded up to whole MiB, and default to 1 GiB. The filesystem is the spec's FSType; without
-// one it is xfs where its tools exist and the volume has 300 MiB, and otherwise ext4. There are no
-// parameters or attributes. A file takes room only as it is written, so volumes can add up to more
-// than their disk, and writes to them fail once that is full.
+// one it is xfs where its tools exist and the volume has 300 MiB, and otherwise ext4. The one
+// parameter, "fsType", stands in for an empty FSType; there are no attributes. A file takes room only as
+// it is written, so volumes can add up to more than their disk, and writes fail once that is full.
 //
 // A volume is formatted once, under a temporary name, and appears whole or not at all. Nothing formats
 // it later: one that no longer shows its filesystem is refused untouched.

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -53,10 +54,23 @@ const oneNode = "an image is a file on one node: use ReadWriteOnce, which admits
 func checkKeys(what string, m map[string]string) error {
 	for _, key := range slices.Sorted(maps.Keys(m)) {
 		if !strings.HasPrefix(key, "csi.storage.k8s.io/") && !strings.HasPrefix(key, "storage.kubernetes.io/") {
-			return invalid("unknown %s %.64q: an image takes none", what, key)
+			return invalid("unknown %s %.64q: remove it", what, key)
 		}
 	}
 	return nil
+}
+
+// foldFSType moves the parameter by which older classes name a filesystem into the spec.
+func foldFSType(req volume.CreateVolumeRequest) volume.CreateVolumeRequest {
+	for key, value := range req.Parameters {
+		if strings.EqualFold(key, "fsType") && req.Spec != nil {
+			req.Spec, req.Parameters = req.Spec.Clone(), maps.Clone(req.Parameters)
+			req.Spec.FSType = cmp.Or(req.Spec.FSType, value)
+			delete(req.Parameters, key)
+			break
+		}
+	}
+	return req
 }
 
 func checkName(name string) error {
