@@ -192,7 +192,7 @@ func TestADeadMountIsSeenAndCleared(t *testing.T) {
 
 func TestAMountThatRefusesStatIsSeenAndCleared(t *testing.T) {
 	eachVintage(t, func(t *testing.T, r *rig) {
-		path, _ := r.silentFUSE(os.Getuid()+1)
+		path, _ := r.silentFUSE(os.Getuid() + 1)
 		_, err := os.Stat(path)
 		require.ErrorIs(t, err, fs.ErrPermission)
 		info := r.info(path)
