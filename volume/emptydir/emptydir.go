@@ -37,7 +37,10 @@ type Plugin struct {
 	host atomic.Pointer[volume.VolumeHost]
 }
 
-var _ volume.Describer = (*Plugin)(nil)
+var _ interface {
+	volume.Describer
+	volume.StatsReporter
+} = (*Plugin)(nil)
 
 // New returns the plugin, ready for Init.
 func New() *Plugin { return &Plugin{} }
@@ -151,7 +154,25 @@ func (p *Plugin) TearDown(ctx context.Context, req volume.TearDownRequest) error
 	return m.RemoveAll(ctx, target)
 }
 
-// inspect makes the checks that both steps begin with, and says what is at the target.
+// Stats says how full the volume is. On disk that takes a look at every
+// file, and Total and Available are those of the filesystem around it.
+func (p *Plugin) Stats(ctx context.Context, req volume.StatsRequest) (volume.Stats, error) {
+	opts, err := parse(req.Spec)
+	if err != nil {
+		return volume.Stats{}, err
+	}
+	m, info, err := p.inspect(ctx, req.Path)
+	if err != nil {
+		return volume.Stats{}, err
+	}
+	if info.Kind != mount.Directory || opts.Memory && !info.Mounted {
+		return volume.Stats{}, volume.Refuse(fmt.Errorf("%w: the volume is not set up at %q", volume.ErrNotFound, req.Path))
+	}
+	usage, err := m.Usage(ctx, mount.UsageRequest{Path: req.Path, Walk: !opts.Memory})
+	return volume.Stats{Bytes: volume.Usage(usage.Bytes), Inodes: volume.Usage(usage.Inodes)}, volume.Postpone(err)
+}
+
+// inspect makes the checks that all steps begin with, and says what is at the target.
 func (p *Plugin) inspect(ctx context.Context, target string) (mount.Mounter, mount.Info, error) {
 	host := p.host.Load()
 	switch {

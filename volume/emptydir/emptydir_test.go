@@ -124,6 +124,22 @@ func TestMemoryIsLimitedAndRestricted(t *testing.T) {
 	}
 }
 
+func TestStatsCountOnlyTheVolume(t *testing.T) {
+	eachMedium(t, func(h holder, _ bool) {
+		req := volume.StatsRequest{Spec: h.spec, Path: h.target}
+		_, err := h.plugin().Stats(h.ctx, req)
+		h.ErrorIs(err, volume.ErrNotFound)
+		h.NoError(h.setUp(false))
+		h.NoError(h.m.WriteFile(h.target+"-neighbour", make([]byte, 1<<20)))
+		h.NoError(h.m.WriteFile(filepath.Join(h.target, "f"), make([]byte, 1<<20)))
+		stats, err := h.plugin().Stats(h.ctx, req)
+		h.NoError(err)
+		h.InDelta(1<<20, stats.Bytes.Used, 1<<16)
+		h.Greater(stats.Bytes.Total, stats.Bytes.Used)
+		h.EqualValues(2, stats.Inodes.Used)
+	})
+}
+
 func TestTearDownStopsAtOtherMounts(t *testing.T) {
 	eachMedium(t, func(h holder, _ bool) {
 		outside, inner, file := filepath.Join(h.m.Dir(), "outside"), filepath.Join(h.target, "inner"), filepath.Join(h.target, "canary")

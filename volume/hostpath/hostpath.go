@@ -2,6 +2,7 @@
 //
 // Each holder gets a bind mount of its own, with the mounts beneath the path, so one can be
 // read-only while another writes. TearDown removes that bind and never any of the host's data.
+// The group and labels of the host's files are never changed for a holder.
 //
 // [Spec] builds a spec. By hand, the driver is [Name], the handle is the absolute path, and the
 // one attribute, "type", is a [Type]. The path is cleaned as text, so "/a/../b/" is the volume "/b".
@@ -30,7 +31,10 @@ type Plugin struct {
 	host atomic.Pointer[volume.VolumeHost]
 }
 
-var _ volume.Describer = (*Plugin)(nil)
+var _ interface {
+	volume.Describer
+	volume.StatsReporter
+} = (*Plugin)(nil)
 
 // New returns the plugin, ready for Init.
 func New() *Plugin { return &Plugin{} }
@@ -54,7 +58,7 @@ func (*Plugin) Describe(spec *volume.Spec) (volume.Traits, error) {
 	if err != nil {
 		return volume.Traits{}, err
 	}
-	return volume.Traits{Handle: path, HostPath: resolve(path)}, nil
+	return volume.Traits{Handle: path, HostPath: resolve(path), KeepOwnership: true}, nil
 }
 
 // resolve follows the symlinks in as much of path as exists.
@@ -137,7 +141,25 @@ func (p *Plugin) TearDown(ctx context.Context, req volume.TearDownRequest) error
 	return mount.Clear(ctx, m, req.TargetPath)
 }
 
-// begin makes the checks that both steps share.
+// Stats describes the whole filesystem that the host path is on, or the size of a block device.
+func (p *Plugin) Stats(ctx context.Context, req volume.StatsRequest) (volume.Stats, error) {
+	if _, _, err := parse(req.Spec); err != nil {
+		return volume.Stats{}, err
+	}
+	m, err := p.begin(ctx, req.Spec, req.Path)
+	if err != nil {
+		return volume.Stats{}, err
+	}
+	if info, err := m.Inspect(ctx, req.Path); err != nil {
+		return volume.Stats{}, volume.Postpone(err)
+	} else if !info.Mounted {
+		return volume.Stats{}, refuse(volume.ErrNotFound, "the volume is not mounted at %q", req.Path)
+	}
+	usage, err := m.Usage(ctx, mount.UsageRequest{Path: req.Path})
+	return volume.Stats{Bytes: volume.Usage(usage.Bytes), Inodes: volume.Usage(usage.Inodes)}, volume.Postpone(err)
+}
+
+// begin makes the checks that all steps share.
 func (p *Plugin) begin(ctx context.Context, spec *volume.Spec, target string) (mount.Mounter, error) {
 	const sep = string(filepath.Separator)
 	host := p.host.Load()

@@ -187,11 +187,27 @@ func TestBadRequestsDoNothing(t *testing.T) {
 	})
 }
 
+func TestStatsAreThoseOfTheHostsFilesystem(t *testing.T) {
+	each(t, func(n node) {
+		n.NoError(n.m.Mount(n.ctx, mount.MountRequest{Target: n.at("dir"), FSType: "tmpfs", Options: []string{"size=1048576"}}))
+		n.NoError(n.m.WriteFile(n.at("dir/f"), make([]byte, 1<<18)))
+		req := volume.StatsRequest{Spec: hostpath.Spec(n.at("dir"), hostpath.Directory), Path: n.at("target")}
+		n.NoError(os.Mkdir(req.Path, 0o750))
+		_, err := n.p.Stats(n.ctx, req)
+		n.ErrorIs(err, volume.ErrNotFound)
+		n.NoError(n.setUp(req.Spec, "target", true))
+		stats, err := n.p.Stats(n.ctx, req)
+		n.NoError(err)
+		n.Equal(volume.Usage{Total: 1 << 20, Used: 1 << 18, Available: 3 << 18}, stats.Bytes)
+	})
+}
+
 func TestOnePathHasOneHandle(t *testing.T) {
 	dir := t.TempDir()
 	traits, err := hostpath.New().Describe(hostpath.Spec(dir+"//a/./../", hostpath.Unset))
 	require.NoError(t, err)
 	require.Equal(t, dir, traits.Handle)
+	require.True(t, traits.KeepOwnership)
 }
 
 func Example() {
