@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/volkit/volkit/csi/csiserve"
 	"github.com/volkit/volkit/csi/csitest"
 	"github.com/volkit/volkit/mount/mounttest"
 )
@@ -35,6 +36,8 @@ type driver struct {
 var drivers = []driver{
 	{"csitest on the fake", func(t testing.TB) mounttest.Machine { return mounttest.New(t) }, startCSITest, csitestLacks},
 	{"csitest on the kernel", kernelWithDevices, startCSITest, csitestLacks},
+	{"image", kernelWithDevices, startImage(csiserve.Config{}), imageLacks},
+	{"image on one node", kernelWithDevices, startImage(csiserve.Config{NodeLocal: true, AttachOnStage: true}), imageLacksOnNode},
 }
 
 var csitestLacks = []string{
