@@ -29,7 +29,6 @@ import (
 	"sync/atomic"
 
 	"github.com/volkit/volkit/capability"
-	"github.com/volkit/volkit/internal/disk"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 	"github.com/volkit/volkit/volume/hostpath"
@@ -106,7 +105,7 @@ func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest)
 	case err != nil:
 		return volume.Postpone(err)
 	case source.Kind == mount.BlockDevice:
-		return disk.Stage(ctx, m, end, "ext4", req)
+		return stageDevice(ctx, m, end, req)
 	case source.Kind == mount.Missing: // a disk may yet appear
 		return volume.Postpone(fmt.Errorf("%w: there is no directory or device at %q", volume.ErrNotFound, path))
 	case source.Kind != mount.Directory:

@@ -10,6 +10,7 @@ import (
 
 	"github.com/volkit/volkit/volume"
 	"github.com/volkit/volkit/volume/hostpath"
+	"github.com/volkit/volkit/volume/local"
 	"github.com/volkit/volkit/volume/nfs"
 )
 
@@ -120,7 +121,7 @@ func nfsSpec(v value) *volume.Spec {
 
 func localSpec(v value) *volume.Spec {
 	m := v.fields("path", "fsType")
-	return &volume.Spec{Driver: "volkit/local", Handle: m.get("path").required().text(), FSType: m.get("fsType").text()}
+	return local.Spec(m.get("path").required().text(), local.Options{FSType: m.get("fsType").text()})
 }
 
 func (v value) secretRef() volume.SecretRef {

@@ -1,5 +1,4 @@
-// Package disk stages the filesystem on a block device, for the plugins that have such devices.
-package disk
+package local
 
 import (
 	"cmp"
@@ -12,10 +11,10 @@ import (
 	"github.com/volkit/volkit/volume"
 )
 
-// Stage mounts a device at req.StagingPath, unless something is mounted there. It makes a filesystem
+// stageDevice mounts a device at req.StagingPath, unless something is mounted there. It makes a filesystem
 // first if, and only if, the device is proven blank and the request may write. That is of the spec's
-// type, or else of defaultType. Whatever is neither blank nor the filesystem asked for is refused.
-func Stage(ctx context.Context, m mount.Mounter, device, defaultType string, req volume.MountDeviceRequest) error {
+// type, or else ext4. Whatever is neither blank nor the filesystem asked for is refused.
+func stageDevice(ctx context.Context, m mount.Mounter, device string, req volume.MountDeviceRequest) error {
 	if staged, err := m.Inspect(ctx, req.StagingPath); err != nil || staged.Mounted {
 		return volume.Postpone(err)
 	}
@@ -36,7 +35,7 @@ func Stage(ctx context.Context, m mount.Mounter, device, defaultType string, req
 	if info.ReadOnly || req.Spec.AccessMode == volume.ReadOnlyMany {
 		options = append(slices.Clip(options), "ro")
 	}
-	fsType := cmp.Or(req.Spec.FSType, content.FSType, defaultType)
+	fsType := cmp.Or(req.Spec.FSType, content.FSType, "ext4")
 	switch {
 	case content.FSType == fsType:
 	case content.FSType != "":
