@@ -44,10 +44,13 @@ func TestConformance(t *testing.T) {
 				return spec
 			},
 		}
-		t.Run(c.name+"/fake", func(t *testing.T) { volumetest.Run(t, cfg) })
-		if c.kernel {
-			cfg.Machine = mounttest.Kernel
-			t.Run(c.name+"/kernel", func(t *testing.T) { volumetest.Run(t, cfg) })
-		}
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			t.Run("fake", func(t *testing.T) { volumetest.Run(t, cfg) })
+			if c.kernel {
+				cfg.Machine = mounttest.Kernel
+				t.Run("kernel", func(t *testing.T) { volumetest.Run(t, cfg) })
+			}
+		})
 	}
 }
