@@ -154,17 +154,21 @@ func checkExpand(r *rig) {
 }
 
 func checkExpandOnline(r *rig) {
-	like := r.needs(capability.Expand)
-	if a := like.answer(capability.ExpandOnline); a.Verdict != capability.Yes {
-		r.skip(a.Reason)
-	}
-	h := like.own().newHolder()
+	h := r.needs(capability.Expand, capability.ExpandOnline).own().newHolder()
+	// A plugin that makes no claim may turn either call down.
+	willing := func(s step) bool { return h.answer(capability.ExpandOnline).Verdict == capability.Yes || r.allowed(s) }
 	h.acquire()
-	text, before := h.write("the holder", "kept"), h.stats().Bytes.Total
-	if h.expand(2 * h.size()) {
-		r.do(h.nodeExpansion(), h.nodeExpansion())
+	text, before, size := h.write("the holder", "kept"), h.stats().Bytes.Total, 2*h.size()
+	var first volume.Expansion
+	if willing(h.expansion(size, &first)) {
+		if onNode := h.expand(size) || first.NodeExpand; !onNode {
+			h.grew(before, text)
+		} else if willing(h.nodeExpansion()) {
+			r.do(h.nodeExpansion(), h.nodeExpansion())
+			h.grew(before, text)
+		}
 	}
-	h.grew(before, text)
+	h.reads("the holder", text)
 	h.reads("the holder", h.write("the holder", "more"))
 	h.release()
 }
