@@ -92,7 +92,7 @@ func (s *server) ControllerUnpublishVolume(ctx context.Context, req *pb.Controll
 	}
 	if r.Spec == nil { // another instance of the controller may have attached it
 		if r, err = s.known(req.VolumeId); err != nil {
-			return nil, err
+			return reply, s.unlessUnknown(req.VolumeId, err)
 		}
 		if attaches, _, err := s.steps(ctx, r.Spec); err != nil || !attaches {
 			return reply, err

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
+	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -204,6 +205,16 @@ func (s *server) known(handle string) (record, error) {
 	}
 	r, _, err := s.admit(spec)
 	return r, err
+}
+
+// unlessUnknown drops the error of known for an inverse, if the handle is not on record and
+// names no volume by itself. That is how a repeat looks for a plugin that needs attributes.
+func (s *server) unlessUnknown(handle string, err error) error {
+	if !errors.Is(err, volume.ErrInvalid) || len(s.records(handle)) > 0 {
+		return err
+	}
+	s.Host.Logger.Info("took an unknown volume for gone", zap.String("handle", handle))
+	return nil
 }
 
 // holdKnown is known, and holds the volume along with any other subjects.

@@ -122,7 +122,7 @@ func (s *server) volumeOf(v volume.Volume) *pb.Volume {
 func (s *server) DeleteVolume(ctx context.Context, req *pb.DeleteVolumeRequest) (*pb.DeleteVolumeResponse, error) {
 	spec, release, err := s.holdKnown(req.VolumeId)
 	if err != nil {
-		return nil, err
+		return &pb.DeleteVolumeResponse{}, s.unlessUnknown(req.VolumeId, err)
 	}
 	defer release()
 	if err := s.Plugin.(volume.Provisioner).DeleteVolume(ctx, volume.DeleteVolumeRequest{Spec: spec, Secret: req.Secrets}); err != nil {
