@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/socket"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -126,7 +127,7 @@ func newPlugin(endpoint string, opts []Option) *Plugin {
 }
 
 func (p *Plugin) newLink(endpoint string) *link {
-	path, err := socketPath(endpoint)
+	path, err := socket.Path(endpoint)
 	p.err = cmp.Or(p.err, err)
 	return &link{plugin: p, endpoint: endpoint, path: path}
 }
@@ -136,6 +137,9 @@ func (p *Plugin) Init(host volume.VolumeHost) error {
 	p.log.Store(cmp.Or(host.Logger, zap.NewNop()))
 	return failed("", nil, p.err)
 }
+
+// Endpoint returns the endpoint that the plugin was made with.
+func (p *Plugin) Endpoint() string { return p.node.endpoint }
 
 // GetPluginName returns the driver's name.
 func (p *Plugin) GetPluginName() string { return p.name }

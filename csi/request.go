@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"path"
+	"path/filepath"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -119,7 +120,7 @@ func checkMap(what string, m map[string]string) error {
 }
 
 func checkPath(field, path string) error {
-	if !isAbs(path) || !utf8.ValidString(path) || strings.ContainsRune(path, 0) {
+	if !strings.HasPrefix(path, "/") && !filepath.IsAbs(path) || !utf8.ValidString(path) || strings.ContainsRune(path, 0) {
 		return invalid("the driver needs %s to be an absolute path in UTF-8, not %.200q", field, path)
 	}
 	return nil

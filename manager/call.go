@@ -84,6 +84,11 @@ func (j *job) call(op string, h *holder, ref volume.SecretRef, f func(context.Co
 	if j.answered = err == nil; err != nil {
 		err = &volume.Error{Op: op, Err: j.scrub(err, secret), NoEffect: !volume.MayHaveHappened(err), Permanent: !volume.Retryable(err)}
 	}
+	for _, o := range j.m.observing() {
+		if o.Call != nil {
+			o.Call(Call{Driver: j.use.Plugin, Step: op, Duration: time.Since(start), Err: err})
+		}
+	}
 	if entry := j.m.log.Check(zap.DebugLevel, op); entry != nil {
 		entry.Write(append(j.fields(h), zap.Duration("took", time.Since(start)), zap.Error(err))...)
 	}

@@ -13,6 +13,9 @@ import (
 // confine holds h to its terms, whatever the plugin made of them. seen is its target.
 func (j *job) confine(h *holder, seen sight) error {
 	t := j.terms(h)
+	if t.ReadOnly && seen.Kind != mount.Missing && !seen.ReadOnly && !h.Overruled {
+		j.update(h, func() { h.Overruled = true })
+	}
 	switch {
 	case seen.Kind == mount.Missing && t.SubPath != "":
 		return refusef(errors.ErrUnsupported, "the plugin's target does not exist, so it has no sub-path")

@@ -84,13 +84,21 @@ func (m *Manager) emit(e Event) {
 	}
 }
 
-// announce tells the listeners and the log.
+// announce tells the listeners, the observers and the log.
 func (j *job) announce(kind EventKind, h *holder, err error) {
+	var e Event
+	observers := j.m.observing()
 	j.m.locked(func() {
-		if len(j.m.listeners) > 0 {
-			j.m.emit(j.m.event(kind, j.v, h, err))
+		if len(j.m.listeners)+len(observers) > 0 {
+			e = j.m.event(kind, j.v, h, err)
+			j.m.emit(e)
 		}
 	})
+	for _, o := range observers {
+		if o.Event != nil {
+			o.Event(e)
+		}
+	}
 	level := zap.InfoLevel
 	if kind != EventAcquired && kind != EventReleased {
 		level = zap.WarnLevel

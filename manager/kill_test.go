@@ -20,6 +20,7 @@ import (
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/mount/mounttest"
 	"github.com/volkit/volkit/volume"
+	"github.com/volkit/volkit/volume/image"
 )
 
 const victimEnv = "VOLKIT_TEST_VICTIM"
@@ -28,6 +29,7 @@ const victimEnv = "VOLKIT_TEST_VICTIM"
 type victim struct {
 	Scenario      string
 	Dir, Endpoint string
+	Driver        string // of the classes
 	Spec          *volume.Spec
 	// KillAt counts the moments before and after each commit and each call to a plugin.
 	KillAt int64
@@ -55,6 +57,20 @@ var scenarios = map[string]func(context.Context, *manager.Manager, victim) error
 		return nil
 	},
 	"provisioning": provisionEverything,
+	"copy image":   copyImage,
+	"group": func(ctx context.Context, m *manager.Manager, v victim) error {
+		_, err := m.Acquire(ctx, groupRequest(v.Spec))
+		return err
+	},
+}
+
+func die(moment string) {
+	fmt.Println("killed", moment)
+	self, err := os.FindProcess(os.Getpid())
+	if err = errors.Join(err, self.Kill()); err != nil {
+		log.Fatal(err)
+	}
+	select {}
 }
 
 func runVictim(orders string) {
@@ -70,15 +86,12 @@ func runVictim(orders string) {
 	var moments atomic.Int64
 	moment := func(name string) {
 		if moments.Add(1) == v.KillAt {
-			fmt.Println("killed", name)
-			self, err := os.FindProcess(os.Getpid())
-			check(errors.Join(err, self.Kill()))
-			select {}
+			die(name)
 		}
 	}
 	m, err := manager.Open(manager.WithHooks(manager.Config{
-		Root: filepath.Join(v.Dir, "root"), Mounter: machine, Classes: classesFor("csitest.volkit.dev"),
-		Plugins: []volume.VolumePlugin{csi.New("csitest.volkit.dev", v.Endpoint)},
+		Root: filepath.Join(v.Dir, "root"), Mounter: walkKiller{machine}, Classes: classesFor(v.Driver),
+		Plugins: []volume.VolumePlugin{csi.New("csitest.volkit.dev", v.Endpoint), image.New()},
 	}, nil, func(what string, do func() error) error {
 		moment("before " + what)
 		defer moment("after " + what)
@@ -91,7 +104,7 @@ func runVictim(orders string) {
 // kill runs a victim on the rig's root, reopens the rig, and returns what the victim printed.
 func (r *rig) kill(v victim) (output string, killed bool) {
 	require.NoError(r.t, r.Close())
-	v.Dir, v.Endpoint = r.machine.Dir(), r.driver.Endpoint()
+	v.Dir, v.Endpoint, v.Driver = r.machine.Dir(), r.driver.Endpoint(), r.cfg.Classes.Storage[0].Provisioner
 	orders, err := json.Marshal(v)
 	require.NoError(r.t, err)
 	cmd := exec.Command(os.Args[0])

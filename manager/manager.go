@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -74,6 +75,7 @@ type Manager struct {
 	jobs    sync.WaitGroup
 	wake    chan struct{} // for Run
 
+	observers atomic.Pointer[[]Observer]
 	closeOnce sync.Once
 	closeErr  error
 

@@ -30,6 +30,7 @@ type belief struct {
 	confirmed bool // the step succeeded, and no inverse has been tried since
 	owed      bool // the step may have happened, and no inverse has succeeded since
 	failures  int  // of the inverse
+	path      string
 }
 
 // driverState is one volume in the plugin, which outlives the agent as a driver does.
@@ -124,7 +125,8 @@ func (l *life) step(ctx context.Context, op string, spec *volume.Spec, begin fun
 	if l.dead = fault == crashAfter; l.dead || fault == failAfter {
 		return errors.New("the reply was lost")
 	}
-	*b = belief{confirmed: up || b.confirmed && fault == lie, owed: up}
+	// The kernel gives a lie away, so an inverse that left its mount is still owed.
+	*b = belief{confirmed: up || b.confirmed && fault == lie, owed: up || fault == lie && op != "detach" && w.mounted(b.path), path: b.path}
 	return nil
 }
 
@@ -136,6 +138,7 @@ func (l *life) Attach(ctx context.Context, req volume.AttachRequest) (volume.Att
 func (l *life) MountDevice(ctx context.Context, req volume.MountDeviceRequest) error {
 	return l.step(ctx, "stage", req.Spec, func(d *driverState) *belief {
 		l.w.demand(d.attach.confirmed && req.Attachment.DevicePath == "/dev/"+req.Spec.Handle, "stage without attach")
+		d.stage.path = req.StagingPath
 		return &d.stage
 	}, func(d *driverState) error { return l.bind(d.data, req.StagingPath) })
 }
@@ -178,7 +181,7 @@ func (l *life) Detach(ctx context.Context, req volume.DetachRequest) error {
 
 func (d *driverState) target(path string) *belief {
 	if d.targets[path] == nil {
-		d.targets[path] = &belief{}
+		d.targets[path] = &belief{path: path}
 	}
 	return d.targets[path]
 }

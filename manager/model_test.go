@@ -171,21 +171,24 @@ func (w *world) call(t *rapid.T, f func(context.Context, *manager.Manager)) {
 }
 
 func (w *world) play(t *rapid.T) {
-	action := oneOf(t, "action", "acquire", "acquire", "acquire", "acquire", "release", "release", "release", "fault", "fault", "fault",
+	action := oneOf(t, "action", "acquire", "acquire", "acquire", "acquire", "restart", "restart", "release", "release", "release", "fault",
 		"reconcile", "reconcile", "prune", "complete", "crash", "reboot", "unmount", "wait", "disk")
 	name := oneOf(t, "workload", "a", "b", "ro")
 	u := w.users[name]
 	w.locked(func() { w.trace = append(w.trace, action+" "+name) })
 	switch action {
 	case "acquire":
+		w.spoil(t, "", "", "publish", "", "stage", "", "attach")
 		w.acquire(t, name, oneOf(t, "volume", "v", "v", "v", "w"))
-	case "release":
+	case "release", "restart":
+		w.spoil(t, "", "", "unpublish", "unstage", "unstage", "detach")
 		w.locked(func() { u.live, u.asked, u.unsure = false, u.asked+1, u.unsure || w.full })
 		w.call(t, func(ctx context.Context, m *manager.Manager) { _ = m.Release(ctx, name, "data") })
+		if action == "restart" {
+			w.acquire(t, name, "v")
+		}
 	case "fault":
-		op := oneOf(t, "op", "attach", "stage", "publish", "unpublish", "unstage", "detach")
-		fault := oneOf(t, "fault", refuse, failBefore, failAfter, slow, late, lie, crashBefore, crashAfter)
-		w.locked(func() { w.faults[op] = append(w.faults[op], fault) })
+		w.spoil(t, "attach", "stage", "publish", "unpublish", "unstage", "detach")
 	case "reconcile":
 		w.call(t, func(ctx context.Context, m *manager.Manager) { _, _ = m.Reconcile(ctx) })
 	case "prune":
@@ -231,6 +234,14 @@ func (w *world) play(t *rapid.T) {
 	if synctest.Wait(); w.life.isDead() {
 		w.stop()
 		w.start(t)
+	}
+}
+
+// spoil queues a fault for the next call of one of the ops, or for "" none.
+func (w *world) spoil(t *rapid.T, ops ...string) {
+	if op := oneOf(t, "op", ops...); op != "" {
+		fault := oneOf(t, "fault", late, late, refuse, lie, failBefore, failAfter, slow, crashBefore, crashAfter)
+		w.locked(func() { w.faults[op] = append(w.faults[op], fault) })
 	}
 }
 

@@ -170,7 +170,7 @@ func (p *pass) finish(ctx context.Context, op string) (Report, error) {
 	p.m.locked(func() {
 		for _, v := range p.m.volumes {
 			if _, needed := p.m.due(v); needed || v.Damaged {
-				r.Remaining = append(r.Remaining, p.m.volumeStatus(v))
+				r.Remaining = append(r.Remaining, p.m.volumeStatus(v, nil))
 			}
 		}
 		for a := range p.m.unfinished {

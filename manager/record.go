@@ -116,6 +116,8 @@ type holderRecord struct {
 	// View is where the manager binds the target itself, when the target as it stands gives the holder too much.
 	View  string `json:"view,omitempty"`
 	Shown step   `json:"shown,omitzero"`
+	// Overruled says that the target was found writable, although the terms are read-only.
+	Overruled bool `json:"overruled,omitempty"`
 	// Late says that a call for this holder ended with its outcome unknown, so it may yet mount something.
 	Late       bool     `json:"late,omitempty"`
 	Miscounted bool     `json:"miscounted,omitempty"`

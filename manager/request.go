@@ -50,6 +50,8 @@ type Mount struct {
 	Block bool `json:"block,omitempty"`
 	// ReadOnly says that the holder cannot write.
 	ReadOnly bool `json:"readOnly,omitempty"`
+	// Overruled says that the plugin ignored ReadOnly, so the manager enforced it.
+	Overruled bool `json:"overruled,omitempty"`
 	// Relabel says that the plugin could not mount with the SELinux label,
 	// so the container runtime should label the files, as it does for kubelet.
 	Relabel bool `json:"relabel,omitempty"`

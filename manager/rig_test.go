@@ -22,6 +22,7 @@ import (
 	"github.com/volkit/volkit/volume"
 	"github.com/volkit/volkit/volume/emptydir"
 	"github.com/volkit/volkit/volume/hostpath"
+	"github.com/volkit/volkit/volume/image"
 )
 
 func TestMain(m *testing.M) {
@@ -222,7 +223,11 @@ func (r *rig) clean() {
 	r.t.Helper()
 	assert.Empty(r.t, r.mounts())
 	for range 2 {
-		assert.Equal(r.t, manager.Status{Volumes: []manager.VolumeStatus{}}, r.Status())
+		status := r.Status()
+		status.Assets = slices.DeleteFunc(status.Assets, func(a manager.Asset) bool { return a.Driver == image.Name })
+		assert.Empty(r.t, status.Assets)
+		assert.Empty(r.t, status.Volumes)
+		assert.Empty(r.t, status.Leftovers)
 		r.reopen()
 	}
 	dirs, err := os.ReadDir(filepath.Join(r.cfg.Root, "volumes"))

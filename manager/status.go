@@ -67,12 +67,15 @@ type HolderStatus struct {
 
 // Status reports from memory what the last checks found. It asks neither
 // plugins nor the kernel, so it never hangs; Reconcile brings it up to date.
-func (m *Manager) Status() Status {
+func (m *Manager) Status() Status { return m.status(nil) }
+
+// status takes faults for the truth about the holders that have one.
+func (m *Manager) status(faults map[*holder]*trouble) Status {
 	s := Status{Volumes: []VolumeStatus{}}
 	m.mu.Lock()
 	for _, v := range m.volumes {
 		if _, needsWork := m.due(v); needsWork || len(v.holders) > 0 {
-			s.Volumes = append(s.Volumes, m.volumeStatus(v))
+			s.Volumes = append(s.Volumes, m.volumeStatus(v, faults))
 		}
 	}
 	for _, a := range m.assets {
@@ -102,14 +105,18 @@ func compareVolumes(a, b VolumeStatus) int {
 var urgency = []State{StateReleasing, StateAcquiring, StateReady, StateBroken, StateHung}
 
 // volumeStatus needs m.mu.
-func (m *Manager) volumeStatus(v *vol) VolumeStatus {
+func (m *Manager) volumeStatus(v *vol, faults map[*holder]*trouble) VolumeStatus {
 	s := VolumeStatus{
 		Driver: v.Use.Plugin, Handle: v.Use.Spec.Handle, Name: v.Use.Spec.Name, State: StateReleasing,
 		Holders: make([]HolderStatus, 0, len(v.holders)),
 		Error:   v.Trouble.String(), Stuck: v.Trouble != nil && v.Trouble.Stuck,
 	}
 	for _, h := range sortedHolders(v.holders) {
-		hs := m.holderStatus(h)
+		t := h.Trouble
+		if t == nil || t.Intact {
+			t = cmp.Or(faults[h], t)
+		}
+		hs := m.holderStatus(h, t)
 		if slices.Index(urgency, hs.State) > slices.Index(urgency, s.State) {
 			s.State = hs.State
 		}
@@ -134,17 +141,17 @@ func (m *Manager) volumeStatus(v *vol) VolumeStatus {
 func (m *Manager) mountOf(h *holder) Mount {
 	u := h.v.Use
 	return Mount{
-		Path: m.abs(h.path()), Block: u.Spec.Block, ReadOnly: h.Terms.ReadOnly,
+		Path: m.abs(h.path()), Block: u.Spec.Block, ReadOnly: h.Terms.ReadOnly, Overruled: h.Overruled,
 		Relabel: h.Terms.SELinuxLabel != "" && !u.Traits.SELinuxMount && !u.Traits.KeepOwnership && !h.Terms.ReadOnly,
 	}
 }
 
-func (m *Manager) holderStatus(h *holder) HolderStatus {
+func (m *Manager) holderStatus(h *holder, t *trouble) HolderStatus {
 	s := HolderStatus{
-		Workload: h.Workload, Name: h.Name, State: h.Phase, Error: h.Trouble.String(),
+		Workload: h.Workload, Name: h.Name, State: h.Phase, Error: t.String(),
 		Mount: m.mountOf(h),
 	}
-	if t := h.Trouble; t != nil {
+	if t != nil {
 		if s.Stuck = t.Stuck; h.Phase == StateReady && t.Hung {
 			s.State = StateHung
 		} else if h.Phase == StateReady && !t.Intact {

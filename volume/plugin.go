@@ -51,7 +51,7 @@ type Describer interface {
 type Traits struct {
 	// Handle, if set, is the one spelling of a handle that has several.
 	Handle string `json:"-"`
-	// HostPath is the place on the host that the volume exposes, with symlinks resolved, if the spec chooses it.
+	// HostPath is the place on the host that the volume exposes, if the spec chooses it. It may lead through symlinks.
 	HostPath string `json:"-"`
 	// Ephemeral says that the volume lives and dies with one holder: it needs
 	// no handle, is never shared, and TearDown deletes its data.

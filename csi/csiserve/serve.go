@@ -27,6 +27,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
+	"github.com/volkit/volkit/internal/socket"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -83,11 +84,11 @@ func Serve(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.state.store.Close()) }()
-	socket, err := listen(ctx, cfg.Endpoint)
+	listener, err := socket.Listen(ctx, cfg.Endpoint)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = socket.Close() }() // gRPC closes it too, if it gets that far
+	defer func() { _ = listener.Close() }() // gRPC closes it too, if it gets that far
 
 	host := cfg.Host
 	host.Dir = filepath.Join(host.Dir, "plugin")
@@ -105,7 +106,7 @@ func Serve(ctx context.Context, cfg Config) (err error) {
 	pb.RegisterNodeServer(g, s)
 	defer g.Stop()
 	failed := make(chan error, 1)
-	go func() { failed <- g.Serve(socket) }()
+	go func() { failed <- g.Serve(listener) }()
 	cfg.Host.Logger.Info("serving", zap.String("driver", cfg.Name), zap.String("socket", cfg.Endpoint))
 	if cfg.Ready != nil {
 		cfg.Ready(cfg.Name)
@@ -133,17 +134,12 @@ func (c *Config) complete() error {
 	slices.Reverse(parts)
 	c.Name = cmp.Or(c.Name, strings.Trim(notInName.ReplaceAllString(strings.Join(parts, "."), "-"), ".-"))
 	c.Host, c.Allow = c.Host.WithDefaults(), slices.Clone(c.Allow)
-	path, ok := strings.CutPrefix(c.Endpoint, "unix://")
-	if !ok {
-		path = strings.TrimPrefix(c.Endpoint, "unix:")
-	}
+	path, err := socket.Path(c.Endpoint)
 	switch {
 	case !validName.MatchString(c.Name):
 		return invalid(`%.100q is no name for a CSI driver: set one of up to 63 letters, digits, "-" and ".", with a letter or digit at each end`, c.Name)
-	case !filepath.IsAbs(path) || strings.ContainsRune(path, 0):
-		return invalid("endpoint %.200q is not a UNIX socket: write unix:///path/to/csi.sock, or an absolute path", c.Endpoint)
-	case len(path) > maxSocketPath:
-		return invalid("endpoint %.200q is too long: a socket's path may have %d bytes", c.Endpoint, maxSocketPath)
+	case err != nil:
+		return err
 	case !filepath.IsAbs(c.Host.Dir):
 		return invalid("the driver needs a directory for its state: set Host.Dir to an absolute path")
 	case c.NodeLocal && !validSegment.MatchString(c.Host.NodeName):

@@ -12,6 +12,8 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/volkit/volkit/internal/atomicfile"
 )
 
 var metaBucket, versionKey = []byte("meta"), []byte("version")
@@ -122,5 +124,5 @@ func (s *Store) load(opts Options) error {
 	if err != nil {
 		return err
 	}
-	return syncDir(filepath.Dir(s.db.Path()))
+	return atomicfile.SyncDir(filepath.Dir(s.db.Path()))
 }

@@ -4,8 +4,6 @@ package store
 
 import "os"
 
-// On Windows, closing a file ends its lock, and directories cannot be synced.
+// On Windows, closing a file ends its lock.
 
 func unlock(*os.File) {}
-
-func syncDir(string) error { return nil }

@@ -109,7 +109,7 @@ func (k *kernel) Reboot() error {
 	return os.WriteFile(filepath.Join(k.dir, bootFile), []byte("-"+rand.Text()), 0o600)
 }
 
-// halt ends every hold and server, and drops every mount at and beneath dir.
+// halt ends every hold and server, and drops every loop device and every mount at and beneath dir.
 func (k *kernel) halt() error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -117,6 +117,7 @@ func (k *kernel) halt() error {
 		end()
 	}
 	k.running = nil
+	k.dropLoops()
 	for {
 		entries, err := k.List(context.Background(), k.dir)
 		if err != nil || len(entries) == 0 {
@@ -139,7 +140,7 @@ func (k *kernel) NewDevice(size int64, readOnly bool) (string, error) {
 	if err := checkDeviceSize(size); err != nil {
 		return "", err
 	}
-	image, err := os.CreateTemp(k.dir, ".device")
+	image, err := os.CreateTemp(k.dir, devicePrefix)
 	if err != nil {
 		return "", err
 	}

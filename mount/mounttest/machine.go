@@ -32,7 +32,7 @@ type Machine interface {
 	// NewDevice makes a blank block device, which outlasts Reboot. On the kernel it is a
 	// loop device, and the error wraps errors.ErrUnsupported without real root.
 	NewDevice(size int64, readOnly bool) (path string, err error)
-	// Reboot drops every mount beneath Dir, ends holds and servers, keeps the directories and changes BootID.
+	// Reboot drops every mount and loop device beneath Dir, ends holds and servers, keeps the directories and changes BootID.
 	Reboot() error
 }
 

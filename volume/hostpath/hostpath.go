@@ -58,18 +58,7 @@ func (*Plugin) Describe(spec *volume.Spec) (volume.Traits, error) {
 	if err != nil {
 		return volume.Traits{}, err
 	}
-	return volume.Traits{Handle: path, HostPath: resolve(path), KeepOwnership: true}, nil
-}
-
-// resolve follows the symlinks in as much of path as exists.
-func resolve(path string) string {
-	if end, err := filepath.EvalSymlinks(path); err == nil {
-		return end
-	}
-	if dir := filepath.Dir(path); dir != path {
-		return filepath.Join(resolve(dir), filepath.Base(path))
-	}
-	return path
+	return volume.Traits{Handle: path, HostPath: path, KeepOwnership: true}, nil
 }
 
 // SetUp checks the host path, creates it if its type says so, and binds it at the target.

@@ -24,7 +24,7 @@ func TestConformance(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			volumetest.Run(t, volumetest.Config{
-				Machine: kernel,
+				Machine: mounttest.KernelWithDisks,
 				New:     func(*testing.T, mounttest.Machine) volume.VolumePlugin { return image.New() },
 				Spec: func(t *testing.T, _ mounttest.Machine, p volume.VolumePlugin) *volume.Spec {
 					spec := template(kind, 0)
@@ -48,7 +48,7 @@ func TestSavedDeviceIsNotTrusted(t *testing.T) {
 		v.mount()
 		v.reads("v").down()
 		w.reads("w")
-		r.Equal([]string{w.attachment.DevicePath}, loopsBeneath(r.dir))
+		r.Equal([]string{w.attachment.DevicePath}, mounttest.Loops(r.dir))
 	})
 }
 
@@ -59,9 +59,9 @@ func TestDeviceMadeThroughAHardLinkIsAdopted(t *testing.T) {
 	loop, err := r.disks.AttachLoop(r.ctx, mount.LoopRequest{File: link})
 	r.NoError(err)
 	u := r.up(v)
-	r.Equal([]string{loop.Device}, loopsBeneath(r.m.Dir()))
+	r.Equal([]string{loop.Device}, mounttest.Loops(r.m.Dir()))
 	u.down()
-	r.Empty(loopsBeneath(r.m.Dir()))
+	r.Empty(mounttest.Loops(r.m.Dir()))
 }
 
 func TestUnlinkedImageIsDetached(t *testing.T) {
@@ -69,7 +69,7 @@ func TestUnlinkedImageIsDetached(t *testing.T) {
 		u := r.up(r.create("v", kind))
 		r.NoError(os.RemoveAll(filepath.Dir(r.file(u.spec))))
 		u.down()
-		r.Empty(loopsBeneath(r.dir))
+		r.Empty(mounttest.Loops(r.dir))
 	})
 }
 
@@ -80,7 +80,7 @@ func TestDeleteRefusesUseAndFreesAForgottenDevice(t *testing.T) {
 		r.ErrorIs(r.detach(u.spec), volume.ErrConflict)
 		u.reads("kept").unmount()
 		r.NoError(r.delete(u.spec))
-		r.Empty(loopsBeneath(r.dir))
+		r.Empty(mounttest.Loops(r.dir))
 		r.NoDirExists(filepath.Dir(r.file(u.spec)))
 	})
 }
@@ -102,11 +102,11 @@ func TestHeldFromAnotherNamespace(t *testing.T) {
 	r.ErrorIs(err, volume.ErrConflict)
 
 	u = r.up(u.spec).reads("kept")
-	r.Len(loopsBeneath(r.dir), 1)
+	r.Len(mounttest.Loops(r.dir), 1)
 	r.NoError(stdin.Close())
 	r.NoError(holder.Wait())
 	u.down()
-	r.Empty(loopsBeneath(r.dir))
+	r.Empty(mounttest.Loops(r.dir))
 	r.fsck(u.spec)
 }
 
@@ -123,7 +123,7 @@ func TestReadOnlyBlockHolderCannotWrite(t *testing.T) {
 	_, err := r.p.Attach(r.ctx, volume.AttachRequest{Spec: req.Spec})
 	r.NoError(err)
 	r.ErrorIs(r.p.SetUp(r.ctx, volume.SetUpRequest{Spec: req.Spec, TargetPath: writer.target}), volume.ErrConflict)
-	r.Len(loopsBeneath(r.dir), 1)
+	r.Len(mounttest.Loops(r.dir), 1)
 }
 
 func TestOnlyTheVolumeIsHandedOut(t *testing.T) {

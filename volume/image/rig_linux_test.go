@@ -21,50 +21,6 @@ import (
 
 const mib = 1 << 20
 
-// kernel returns a machine whose loop devices go with the test, however that ends.
-func kernel(t testing.TB) mounttest.Machine {
-	m := mounttest.Kernel(t)
-	disks, err := mount.AsDisks(m)
-	require.NoError(t, err)
-	if f, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0); err != nil {
-		mounttest.Skip(t, err.Error())
-	} else {
-		require.NoError(t, f.Close())
-	}
-	for _, fsType := range []string{"xfs", "ext4"} {
-		if err := disks.CanFormat(fsType); err != nil {
-			mounttest.Skip(t, err.Error())
-		}
-	}
-	t.Cleanup(func() {
-		ctx := context.Background()
-		mounts, _ := m.List(ctx, m.Dir())
-		for _, e := range mounts {
-			if e.Path != m.Dir() && strings.HasPrefix(e.Source, "/dev/loop") {
-				_ = disks.Thaw(ctx, e.Path) // or it would outlive its mounts
-			}
-		}
-		// Each device frees itself once the machine has unmounted it.
-		for _, device := range loopsBeneath(m.Dir()) {
-			if f, err := os.Open(device); err == nil {
-				_ = unix.IoctlSetInt(int(f.Fd()), unix.LOOP_CLR_FD, 0)
-				_ = f.Close()
-			}
-		}
-	})
-	return m
-}
-
-func loopsBeneath(dir string) (devices []string) {
-	files, _ := filepath.Glob("/sys/block/loop*/loop/backing_file")
-	for _, file := range files {
-		if backing, _ := os.ReadFile(file); strings.HasPrefix(string(backing), dir+"/") {
-			devices = append(devices, "/dev/"+strings.Split(file, "/")[3])
-		}
-	}
-	return devices
-}
-
 // rig is a plugin on the kernel, and a caller for it.
 type rig struct {
 	*testing.T
@@ -82,7 +38,7 @@ func newRig(t *testing.T) *rig {
 }
 
 func newSerialRig(t *testing.T) *rig {
-	r := &rig{T: t, Assertions: require.New(t), ctx: t.Context(), m: kernel(t)}
+	r := &rig{T: t, Assertions: require.New(t), ctx: t.Context(), m: mounttest.KernelWithDisks(t)}
 	r.disks, _ = mount.AsDisks(r.m)
 	r.dir = r.mkdir()
 	r.restart(r.m)

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/volkit/volkit/internal/atomicfile"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -95,17 +96,7 @@ func (it *item) save() error {
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(it.dir, metaFile)
-	if err := os.WriteFile(path+".new", append(data, '\n'), 0o600); err != nil {
-		return err
-	}
-	if err := flush(path + ".new"); err != nil {
-		return err
-	}
-	if err := os.Rename(path+".new", path); err != nil {
-		return err
-	}
-	return flush(it.dir)
+	return atomicfile.Write(filepath.Join(it.dir, metaFile), append(data, '\n'))
 }
 
 // flush makes files, directories or devices durable.

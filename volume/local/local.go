@@ -22,8 +22,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -64,15 +62,14 @@ func (*Plugin) GetPluginName() string { return Name }
 func (*Plugin) CanSupport(spec *volume.Spec) bool { return spec != nil && spec.Driver == Name }
 
 // Describe implements volume.Describer.
-func (p *Plugin) Describe(spec *volume.Spec) (volume.Traits, error) {
+func (*Plugin) Describe(spec *volume.Spec) (volume.Traits, error) {
 	path, err := parse(spec)
 	if err != nil {
 		return volume.Traits{}, err
 	}
-	bound, err := p.binds.Describe(hostpath.Spec(path, hostpath.Unset))
-	info, missing := os.Stat(path)
-	mountsDevice := !spec.Block && missing == nil && info.Mode().Type() == fs.ModeDevice
-	return volume.Traits{Handle: path, HostPath: bound.HostPath, SELinuxMount: mountsDevice}, err
+	// By name alone, as a look at the path could hang. A device named otherwise is relabelled, like a directory.
+	mountsDevice := !spec.Block && strings.HasPrefix(path, "/dev/") && !strings.HasPrefix(path+"/", "/dev/shm/")
+	return volume.Traits{Handle: path, HostPath: path, SELinuxMount: mountsDevice}, nil
 }
 
 var report = &capability.Provisioner{Name: Name, Features: map[capability.Feature]capability.Answer{
