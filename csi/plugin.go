@@ -128,7 +128,9 @@ func newPlugin(endpoint string, opts []Option) *Plugin {
 
 func (p *Plugin) newLink(endpoint string) *link {
 	path, err := socket.Path(endpoint)
-	p.err = cmp.Or(p.err, err)
+	if err != nil {
+		p.err = cmp.Or(p.err, refused(err))
+	}
 	return &link{plugin: p, endpoint: endpoint, path: path}
 }
 

@@ -17,8 +17,8 @@ const MaxSize = 16 << 20
 // File is YAML or JSON text. It may hold secrets.
 type File struct {
 	// Name is what errors call it.
-	Name string
-	Data []byte
+	Name string `json:"name"`
+	Data []byte `json:"data"`
 }
 
 // Gather reads files, folders and, for the path "-", stdin. Of a folder it takes, in the order of their names,

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"context"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/volkit/volkit/manager"
+	"github.com/volkit/volkit/node"
+	"github.com/volkit/volkit/volume/manifest"
+)
+
+// lister gives the names that a shell may offer, after the arguments so far. Where it fails there are none.
+type lister func(ctx context.Context, cfg node.Config, args []string) []string
+
+// complete takes one lister for each argument.
+func (a *app) complete(listers ...lister) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		if len(args) >= len(listers) {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return a.suggest(listers[len(args)])(cmd, args, prefix)
+	}
+}
+
+func (a *app) suggest(list lister) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
+		defer cancel()
+		a.stdin, a.csi, a.controllers = strings.NewReader(""), nil, nil // a half-typed line must not be remembered
+		cfg, _ := a.config(zapcore.FatalLevel)
+		names := slices.DeleteFunc(list(ctx, cfg, args), func(name string) bool { return !strings.HasPrefix(name, prefix) || clean(name) != name })
+		slices.Sort(names)
+		return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+func fixed(names []string) lister {
+	return func(context.Context, node.Config, []string) []string { return slices.Clone(names) }
+}
+
+func classNames(ctx context.Context, cfg node.Config, _ []string) (names []string) {
+	tables, _ := node.NewClient(cfg).Classes(ctx, "")
+	for _, t := range tables {
+		names = append(names, t.Name)
+	}
+	return names
+}
+
+func look(ctx context.Context, cfg node.Config) (s node.Status) {
+	if _, err := os.Stat(cfg.Root); err == nil {
+		cfg.Files = nil
+		s, _ = node.NewClient(cfg).Status(ctx)
+	}
+	return s
+}
+
+func created(ctx context.Context, cfg node.Config, kind manager.AssetKind) (names []string) {
+	for _, a := range look(ctx, cfg).Assets {
+		if a.Kind == kind {
+			names = append(names, a.Name)
+		}
+	}
+	return names
+}
+
+func snapshots(ctx context.Context, cfg node.Config, _ []string) []string {
+	return created(ctx, cfg, manager.KindSnapshot)
+}
+
+func volumes(ctx context.Context, cfg node.Config, _ []string) (names []string) {
+	if set, err := manifest.Parse(cfg.Files...); err == nil {
+		names = set.VolumeNames()
+	}
+	return append(names, created(ctx, cfg, manager.KindVolume)...)
+}
+
+func workloads(ctx context.Context, cfg node.Config, _ []string) (names []string) {
+	for _, v := range look(ctx, cfg).Volumes {
+		for _, h := range v.Holders {
+			names = append(names, h.Workload)
+		}
+	}
+	return names
+}
+
+func holderNames(ctx context.Context, cfg node.Config, args []string) (names []string) {
+	for _, v := range look(ctx, cfg).Volumes {
+		for _, h := range v.Holders {
+			if h.Workload == args[0] {
+				names = append(names, h.Name)
+			}
+		}
+	}
+	return names
+}

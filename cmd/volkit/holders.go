@@ -1,0 +1,83 @@
+package main
+
+import (
+	"cmp"
+
+	"github.com/spf13/cobra"
+
+	"github.com/volkit/volkit/node"
+)
+
+var changing = map[string]string{changes: "true"}
+
+func (a *app) acquire() *cobra.Command {
+	var req node.AcquireRequest
+	var group int64
+	cmd := &cobra.Command{
+		Use:   "acquire WORKLOAD VOLUME",
+		Short: "Give a workload a volume, and print its path",
+		Long: `Give a workload a volume, and print its path. Repeating it checks the mount and repairs it.
+
+VOLUME was made by "create", or is a PersistentVolume or a bound claim in the -f files.`,
+		Example: `  volkit acquire web data
+  volkit acquire backup data --read-only --sub-path logs
+  volkit -f pv.yaml --csi /run/ebs/csi.sock acquire db pv-1 --as data`,
+		Args: takes(2, 2), ValidArgsFunction: a.complete(workloads, volumes), Annotations: changing,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if req.Workload, req.Volume = args[0], args[1]; cmd.Flags().Changed("fs-group") {
+				req.FSGroup = &group
+			}
+			mnt, err := ask(a, cmd, with((*node.Client).Acquire, req))
+			if err != nil {
+				return err
+			}
+			return show(a, mnt, func() {
+				if a.out.terminal {
+					mnt.Path = clean(mnt.Path)
+				}
+				a.out.raw(mnt.Path + "\n") // a script needs it exactly
+			})
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&req.Name, "as", "", "the `NAME` under which the workload holds it (default VOLUME)")
+	flags.BoolVar(&req.ReadOnly, "read-only", false, "deny this holder the right to write")
+	flags.StringVar(&req.SubPath, "sub-path", "", "give only this `PATH` within the volume")
+	flags.Int64Var(&group, "fs-group", 0, "let the group `GID` read and write the files")
+	flags.StringVar(&req.SELinuxLabel, "selinux-label", "", "the `LABEL` that the workload runs with")
+	return cmd
+}
+
+func (a *app) release() *cobra.Command {
+	var req node.ReleaseRequest
+	cmd := &cobra.Command{
+		Use:   "release WORKLOAD [NAME]",
+		Short: "Take a volume back from a workload, or all of them",
+		Example: `  volkit release web data
+  volkit release web`,
+		Args: takes(1, 2), ValidArgsFunction: a.complete(workloads, holderNames), Annotations: changing,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			what := "workload " + args[0]
+			if req.Workload = args[0]; len(args) == 2 {
+				req.Name, what = args[1], "holder "+args[0]+"/"+args[1]
+			}
+			r, err := ask(a, cmd, with((*node.Client).Release, req))
+			return a.removed(r, err, what, "released")
+		},
+	}
+	cmd.Flags().BoolVar(&req.Force, "force", false, "unmount and forget it whatever the driver says; deletes no data")
+	return cmd
+}
+
+func (a *app) removed(r node.Removal, err error, what, verb string) error {
+	if err != nil {
+		return err
+	}
+	return show(a, r, func() {
+		if r.Existed {
+			a.out.linef("%s %s", what, verb)
+		} else {
+			a.err.linef("volkit: there is no %s: %s", what, cmp.Or(r.Hint, "nothing to do"))
+		}
+	})
+}

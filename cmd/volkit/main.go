@@ -1,0 +1,67 @@
+// Command volkit gives volumes to workloads on this node, and shows and mends what it has given.
+// It is a thin layer over package node. Run "volkit help".
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+
+	"github.com/volkit/volkit/volume"
+)
+
+func main() {
+	klog.SetLogger(logr.Discard()) // mount-utils logs what mount helpers say, options included
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal kills, which the state on disk allows for
+	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+// The exit statuses, besides 0.
+const (
+	exitFailed  = 1
+	exitUsage   = 2
+	exitUnknown = 3
+)
+
+// statusError ends a command that has said all there is to say.
+type statusError int
+
+func (e statusError) Error() string { return fmt.Sprint("exit status ", int(e)) }
+
+// usageError is a mistake on the command line.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a := &app{stdin: stdin, out: newScreen(stdout), err: newScreen(stderr)}
+	root := a.command()
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err = errors.Join(err, a.out.failed); err == nil {
+		return 0
+	}
+	if status, ok := errors.AsType[statusError](err); ok && a.out.failed == nil {
+		return int(status)
+	}
+	a.err.message("volkit: " + err.Error())
+	if _, ok := errors.AsType[usageError](err); ok || !a.started { // cobra's own errors come before that
+		a.err.linef("Run '%s --help' for usage.", cmd.CommandPath())
+		return exitUsage
+	}
+	cutShort := errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
+	if cutShort && volume.MayHaveHappened(err) && cmd.Annotations[changes] != "" {
+		a.err.linef("It may have taken effect, and is on record. Repeat the command to finish it, or run 'volkit status'.")
+	}
+	return exitFailed
+}

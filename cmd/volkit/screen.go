@@ -1,0 +1,165 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+	"golang.org/x/text/width"
+)
+
+// screen is stdout or stderr. Only raw lets a control character through.
+type screen struct {
+	w                io.Writer
+	terminal, colour bool
+
+	mu      sync.Mutex
+	pending bool // a progress line is showing
+	failed  error
+}
+
+func newScreen(w io.Writer) *screen {
+	f, ok := w.(*os.File)
+	terminal := ok && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"
+	return &screen{w: w, terminal: terminal, colour: terminal && os.Getenv("NO_COLOR") == ""}
+}
+
+func (s *screen) raw(text string) { s.put(text, false) }
+
+func (s *screen) put(text string, pending bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pending {
+		text = "\r\x1b[K" + text
+	}
+	_, err := io.WriteString(s.w, text)
+	s.pending, s.failed = pending, cmp.Or(s.failed, err)
+}
+
+func (s *screen) linef(format string, args ...any) { s.raw(clean(fmt.Sprintf(format, args...)) + "\n") }
+
+// message prints text that may have several lines. The later ones are indented, so that none can pass for ours.
+func (s *screen) message(text string) {
+	indent := ""
+	for line := range strings.SplitSeq(strings.TrimSpace(text), "\n") {
+		s.linef("%s%s", indent, strings.TrimLeft(line, "\t"))
+		indent = "  "
+	}
+}
+
+// Write takes one entry of the log.
+func (s *screen) Write(entry []byte) (int, error) {
+	s.linef("%s", strings.TrimSuffix(string(entry), "\n"))
+	return len(entry), nil
+}
+
+// clean shows what a terminal would act on, or what reorders text, as escapes.
+func clean(text string) string {
+	return escape(text, func(r rune) string { return strings.Trim(strconv.QuoteRuneToASCII(r), "'") })
+}
+
+func escape(text string, as func(rune) string) string {
+	var b strings.Builder
+	for _, r := range text { // bad UTF-8 comes as the replacement character
+		if unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {
+			b.WriteString(as(r))
+		} else {
+			b.WriteRune(r)
+		}
+	}
+	return b.String()
+}
+
+// columns is how many a text takes on a terminal.
+func columns(text string) int {
+	n := utf8.RuneCountInString(text)
+	for _, r := range text {
+		if kind := width.LookupRune(r).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth {
+			n++
+		} else if unicode.In(r, unicode.Mn, unicode.Me, unicode.Cf) {
+			n--
+		}
+	}
+	return n
+}
+
+// colours are for the words that answer a question or name a state.
+var colours = map[string]int{
+	"yes": 32, "ok": 32, "ready": 32,
+	"unknown": 33, "warning": 33, "acquiring": 33, "releasing": 33, "creating": 33, "deleting": 33, "expanding": 33,
+	"no": 31, "problem": 31, "broken": 31, "hung": 31, "damaged": 31, "FAILED": 31,
+}
+
+const gap = 2
+
+// table aligns rows, of which the first is the heading.
+func (s *screen) table(rows [][]string) {
+	widths := make([]int, len(rows[0]))
+	for _, row := range rows {
+		for i := range row {
+			row[i] = clean(row[i])
+			widths[i] = max(widths[i], columns(row[i]))
+		}
+	}
+	var b strings.Builder
+	for _, row := range rows {
+		line := ""
+		for i, cell := range row {
+			pad := strings.Repeat(" ", widths[i]-columns(cell)+gap)
+			if code := colours[cell]; s.colour && code != 0 {
+				cell = fmt.Sprintf("\x1b[%dm%s\x1b[0m", code, cell)
+			}
+			line += cell + pad
+		}
+		b.WriteString(strings.TrimRight(line, " ") + "\n")
+	}
+	s.raw(b.String())
+}
+
+// progress shows, from the first second on, that work goes on: in place on a terminal, else a line every ten seconds.
+func (s *screen) progress(interrupted context.Context, what string) (stop func()) {
+	ticks, done := time.NewTicker(time.Second), make(chan struct{})
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		for seconds := 1; ; seconds++ {
+			select {
+			case <-done:
+				return
+			case <-ticks.C:
+			}
+			line := fmt.Sprintf("volkit: %s: working (%ds)", what, seconds)
+			if interrupted.Err() != nil {
+				line = fmt.Sprintf("volkit: %s: cleaning up (%ds); interrupt again to leave that for later", what, seconds)
+			}
+			if s.terminal {
+				s.put(line, true)
+			} else if seconds%10 == 1 {
+				s.linef("%s", line)
+			}
+		}
+	})
+	return func() {
+		ticks.Stop()
+		close(done)
+		wg.Wait()
+		s.raw("")
+	}
+}
+
+// size writes bytes for people, to three digits.
+func size(bytes int64) string {
+	value, unit := float64(bytes), 0
+	for ; value >= 999.5; unit++ {
+		value /= 1024
+	}
+	return fmt.Sprintf("%.3g%s", value, []string{"B", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"}[unit])
+}

@@ -1,0 +1,118 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"go.uber.org/zap"
+
+	"github.com/volkit/volkit/csi/csiserve"
+	"github.com/volkit/volkit/internal/suggest"
+	"github.com/volkit/volkit/node"
+	"github.com/volkit/volkit/volume"
+)
+
+func (a *app) agent() *cobra.Command {
+	var agent node.AgentConfig
+	var metrics string
+	cmd := &cobra.Command{
+		Use:   "agent",
+		Short: "Own the root: repair in the background, find drivers, serve the commands",
+		Long: `Own the root: repair in the background, find drivers as their sockets appear, and serve the
+commands on agent.sock under the root. On SIGTERM it stops promptly, and unmounts nothing.`,
+		Example: `  volkit agent
+  volkit agent -f /etc/volkit --sockets /run/csi --metrics 127.0.0.1:9808`,
+		Args: takes(0, 0), ValidArgsFunction: a.complete(),
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			cfg, err := a.config(zap.InfoLevel)
+			if err != nil {
+				return err
+			}
+			opening, cancel := a.limit(cmd.Context())
+			n, err := node.Open(opening, cfg)
+			if cancel(); err != nil {
+				return err
+			}
+			defer func() { err = errors.Join(err, n.Close()) }()
+			if metrics != "" {
+				if agent.Metrics, err = net.Listen("tcp", metrics); err != nil {
+					return fmt.Errorf("--metrics: %w", err)
+				}
+				cfg.Logger.Info("serving metrics", zap.Stringer("address", agent.Metrics.Addr()))
+			}
+			agent.Ready = func(socket string) {
+				cfg.Logger.Info("serving", zap.String("socket", socket))
+				tellSystemd()
+			}
+			return n.Serve(cmd.Context(), agent)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&agent.SocketDir, "sockets", "", "watch `DIR` for the sockets of drivers (default ROOT/sockets)")
+	flags.DurationVar(&agent.Interval, "interval", time.Minute, "how often to check every volume")
+	flags.StringVar(&metrics, "metrics", "", "also serve Prometheus metrics on this TCP `ADDRESS`")
+	return cmd
+}
+
+// tellSystemd lets a unit of Type=notify start those that wait for it.
+func tellSystemd() {
+	if address := os.Getenv("NOTIFY_SOCKET"); address != "" {
+		if conn, err := net.Dial("unixgram", address); err == nil {
+			_, _ = conn.Write([]byte("READY=1")) // systemd reports the silence
+			_ = conn.Close()
+		}
+	}
+}
+
+func (a *app) driver() *cobra.Command {
+	var cfg csiserve.Config
+	plugins := node.Builtins()
+	var names []string
+	for _, p := range plugins {
+		names = append(names, strings.TrimPrefix(p.GetPluginName(), "volkit/"))
+	}
+	cmd := &cobra.Command{
+		Use:   "driver PLUGIN --endpoint ENDPOINT",
+		Short: "Serve a built-in plugin as a CSI driver",
+		Long:  "Serve a built-in plugin as a CSI driver: " + strings.Join(names, ", ") + ". Its state goes in ROOT/drivers/PLUGIN.",
+		Example: `  volkit driver image --endpoint unix:///run/volkit/image.sock
+  volkit driver hostpath --endpoint /run/volkit/host.sock --allow /srv`,
+		Args: takes(1, 1), ValidArgsFunction: a.complete(fixed(names)),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			name := strings.TrimPrefix(args[0], "volkit/")
+			i := slices.Index(names, name)
+			if near := suggest.Nearest(name, names); i < 0 && near != "" {
+				return usagef("there is no plugin %q: did you mean %q?", name, near)
+			} else if i < 0 {
+				return usagef("there is no plugin %q: choose among %s", name, strings.Join(names, ", "))
+			}
+			if cfg.Endpoint, err = absolute(cfg.Endpoint); err != nil {
+				return err
+			}
+			a.started = true
+			dir, err := filepath.Abs(filepath.Join(a.root, "drivers", name))
+			if err != nil {
+				return err
+			}
+			cfg.Plugin, cfg.Version, cfg.Ready = plugins[i], version(), func(string) { tellSystemd() }
+			cfg.Host = volume.VolumeHost{NodeName: cfg.Host.NodeName, Dir: dir, Logger: a.logger(zap.InfoLevel)}
+			return csiserve.Serve(cmd.Context(), cfg)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&cfg.Endpoint, "endpoint", "", "the `SOCKET` to serve, such as unix:///run/volkit/csi.sock")
+	flags.StringVar(&cfg.Name, "name", "", "the driver's `NAME` (default PLUGIN.volkit)")
+	flags.StringVar(&cfg.Host.NodeName, "node-name", "", "this node's `NAME` (default the host name)")
+	flags.StringArrayVar(&cfg.Allow, "allow", nil, "a `DIR` beneath which hostpath and local may expose the host")
+	flags.BoolVar(&cfg.NodeLocal, "node-local", false, "report volumes as reachable from this node only")
+	flags.BoolVar(&cfg.AttachOnStage, "attach-on-stage", false, "attach as a part of staging, so that no attacher is needed")
+	_ = cmd.MarkFlagRequired("endpoint")
+	return cmd
+}

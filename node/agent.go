@@ -1,0 +1,189 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"go.uber.org/zap"
+
+	"github.com/volkit/volkit/csi"
+	"github.com/volkit/volkit/csi/prober"
+	"github.com/volkit/volkit/internal/socket"
+	"github.com/volkit/volkit/manager/metrics"
+	"github.com/volkit/volkit/volume"
+)
+
+// AgentConfig is the input of [Node.Serve]. Every field has a default.
+type AgentConfig struct {
+	// SocketDir is watched for the sockets of drivers, which are then remembered. The default is "sockets" under the root.
+	SocketDir string
+	// Interval is how often every volume is checked. The default is a minute.
+	Interval time.Duration
+	// Metrics, if set, also serves /metrics, and nothing else. Serve closes it.
+	Metrics net.Listener
+	// Ready, if set, is called once the control socket takes connections.
+	Ready func(socket string)
+}
+
+// stopGrace is how long calls that have been cancelled get to answer.
+const stopGrace = 2 * time.Second
+
+// Serve makes n the root's agent until ctx ends: it runs the manager's background loop, watches for
+// drivers, and serves clients on "agent.sock" under the root, which only its owner can use.
+func (n *Node) Serve(ctx context.Context, cfg AgentConfig) error {
+	if cfg.Metrics != nil {
+		defer func() { _ = cfg.Metrics.Close() }()
+	}
+	path := filepath.Join(n.cfg.Root, socketFile)
+	control, err := socket.Listen(ctx, path)
+	if err != nil {
+		return err
+	}
+	parent := ctx
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	var parts sync.WaitGroup
+	serve := func(l net.Listener, mux *http.ServeMux) {
+		server := &http.Server{
+			Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
+			BaseContext: func(net.Listener) context.Context { return ctx }, ErrorLog: zap.NewStdLog(n.log()),
+		}
+		parts.Go(func() { stop(server.Serve(l)) })
+		parts.Go(func() {
+			<-ctx.Done()
+			grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopGrace)
+			defer cancel()
+			_, _ = server.Shutdown(grace), server.Close()
+		})
+	}
+	gauges := prometheus.NewRegistry()
+	gauges.MustRegister(metrics.New(n.manager), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	withMetrics := func(mux *http.ServeMux) *http.ServeMux {
+		mux.Handle("GET /metrics", promhttp.HandlerFor(gauges, promhttp.HandlerOpts{}))
+		return mux
+	}
+	if serve(control, withMetrics(n.routes())); cfg.Metrics != nil {
+		serve(cfg.Metrics, withMetrics(http.NewServeMux()))
+	}
+	parts.Go(func() {
+		if err := (&call{n: n, m: n.manager}).sweepIfIdle(ctx); err != nil && ctx.Err() == nil {
+			n.log().Warn("cannot clean up after a verify", zap.Error(err))
+		}
+	})
+	parts.Go(func() { n.manager.Run(ctx, cfg.Interval) })
+	parts.Go(func() { stop(n.watch(ctx, cmp.Or(cfg.SocketDir, filepath.Join(n.cfg.Root, "sockets")))) })
+	if cfg.Ready != nil {
+		cfg.Ready(path)
+	}
+	if parts.Wait(); parent.Err() != nil {
+		return nil
+	}
+	return context.Cause(ctx)
+}
+
+// watch remembers each driver that turns up, so that it is also found when no agent runs.
+func (n *Node) watch(ctx context.Context, dir string) error {
+	return prober.New(prober.Config{Dir: dir, Logger: n.log()}).Probe(ctx, func(p volume.VolumePlugin) (func(), error) {
+		found := Driver{Name: p.GetPluginName(), Endpoint: p.(*csi.Plugin).Endpoint()}
+		found.Controller = n.drivers.memory().Drivers[found.Name].Controller
+		if _, err := n.drivers.learn(ctx, []Driver{found}, nil); err != nil {
+			return nil, err
+		}
+		return func() {}, n.refresh()
+	})
+}
+
+func (n *Node) routes() *http.ServeMux {
+	mux := http.NewServeMux()
+	for _, cmd := range []interface{ route(*Node, *http.ServeMux) }{
+		acquire, release, status, reconcile, prune, doctor, classes, can, verify, create, expand, remove, snapshot, removeSnapshot,
+	} {
+		cmd.route(n, mux)
+	}
+	mux.HandleFunc(routePrefix+"events", n.stream)
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		answer(w, struct{}{}, volume.Refuse(fmt.Errorf("route %.100q %w: this agent serves POST %sCOMMAND", r.Method+" "+r.URL.Path, volume.ErrNotFound, routePrefix)))
+	})
+	return mux
+}
+
+func (cmd command[Req, Res]) route(n *Node, mux *http.ServeMux) {
+	handle := func(w http.ResponseWriter, r *http.Request) {
+		res, err := cmd.handle(n, w, r)
+		answer(w, res, err)
+	}
+	if mux.HandleFunc("POST "+routePrefix+cmd.name, handle); cmd.need != owns || cmd.name == status.name {
+		mux.HandleFunc("GET "+routePrefix+cmd.name, handle)
+	}
+}
+
+var errTooLarge = invalid("the limit for a request is %d bytes", maxRequest)
+
+func (cmd command[Req, Res]) handle(n *Node, w http.ResponseWriter, r *http.Request) (res Res, _ error) {
+	if r.ContentLength > maxRequest {
+		return res, errTooLarge
+	}
+	if r.URL.RawQuery != "" {
+		return res, invalid("arguments go in a JSON body, not in the URL")
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return res, errTooLarge
+	} else if err != nil {
+		return res, volume.Postpone(err)
+	}
+	e, req, err := decode[Req](body)
+	if err != nil {
+		return res, err
+	}
+	ctx := r.Context()
+	if e.Timeout != "" {
+		timeout, err := time.ParseDuration(e.Timeout)
+		if err != nil || timeout <= 0 {
+			return res, invalid(`the timeout must be a duration such as "30s"`)
+		}
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+	return cmd.on(ctx, n, e.inputs, req)
+}
+
+func answer[Res any](w http.ResponseWriter, res Res, err error) {
+	w.Header().Set("Content-Type", "application/json")
+	if err == nil {
+		_ = json.NewEncoder(w).Encode(res) // the client has gone
+		return
+	}
+	described, code := describe(err)
+	if errors.Is(err, errTooLarge) {
+		code = http.StatusRequestEntityTooLarge
+	}
+	w.WriteHeader(code)
+	_ = json.NewEncoder(w).Encode(failure[Res]{described, res})
+}
+
+// stream sends one event a line. It listens before it answers, so a client that has the headers misses nothing.
+func (n *Node) stream(w http.ResponseWriter, r *http.Request) {
+	events, out := n.manager.Events(r.Context()), http.NewResponseController(w)
+	w.Header().Set("Content-Type", "application/x-ndjson")
+	err := out.Flush()
+	for e := range events {
+		if err != nil {
+			return
+		}
+		err = errors.Join(json.NewEncoder(w).Encode(e), out.Flush())
+	}
+}

@@ -1,0 +1,222 @@
+package node
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/volkit/volkit/internal/socket"
+	"github.com/volkit/volkit/manager"
+	"github.com/volkit/volkit/volume"
+)
+
+// Client works on a root, with or without an agent. It is safe for concurrent use, and holds nothing between calls.
+// While another process has the root and serves no socket, a call waits until its context ends.
+//
+// Errors keep their text, their verdicts (volume.Retryable, volume.MayHaveHappened) and
+// the sentinels of packages volume, manager, registry and capability, also through an agent.
+type Client struct {
+	cfg  Config
+	node *Node
+}
+
+// NewClient returns a client of cfg.Root. It does no I/O.
+func NewClient(cfg Config) *Client { return &Client{cfg: cfg} }
+
+// need is what a command needs of the root.
+type need uint8
+
+const (
+	owns  need = iota // and may change it
+	peeks             // takes it if it exists and is free, and changes nothing
+	asks              // does not take it
+)
+
+// command is one method of Client, and one route of the agent.
+type command[Req, Res any] struct {
+	name string
+	need need
+	run  func(*call, context.Context, Req) (Res, error)
+}
+
+func (cmd command[Req, Res]) on(ctx context.Context, n *Node, in inputs, req Req) (res Res, err error) {
+	ctx, c, err := n.begin(ctx, in, cmd.need == owns)
+	if err != nil {
+		return res, err
+	}
+	return cmd.run(c, ctx, req)
+}
+
+func (cmd command[Req, Res]) send(ctx context.Context, c *Client, req Req) (res Res, err error) {
+	if c.node != nil {
+		return cmd.on(ctx, c.node, inputs{}, req)
+	}
+	in, bare := inputs{c.cfg.Drivers, c.cfg.Files}, c.cfg
+	bare.Drivers, bare.Files = nil, nil
+	body, err := encode(ctx, in, req)
+	if err != nil {
+		return res, err
+	}
+	for {
+		conn, err := c.dial(ctx)
+		if err == nil {
+			body, _ = encode(ctx, in, req) // with the time that is left
+			return res, exchange(ctx, conn, cmd.name, body, &res)
+		} else if !errors.Is(err, ErrNoAgent) && (cmd.need == owns || !errors.Is(err, fs.ErrPermission)) {
+			return res, err
+		}
+		n, err := enter(bare, cmd.need)
+		if err == nil {
+			res, err = cmd.on(ctx, n, in, req)
+			return res, errors.Join(err, n.Close())
+		} else if !errors.Is(err, manager.ErrLocked) {
+			return res, err
+		}
+		// Either the owner lets go, or it is an agent that is about to listen.
+		if err := pause(ctx); err != nil {
+			return res, err
+		}
+	}
+}
+
+// pause comes between two tries for a root that is taken.
+func pause(ctx context.Context) error {
+	select {
+	case <-time.After(5*time.Millisecond + rand.N(30*time.Millisecond)):
+		return nil
+	case <-ctx.Done():
+		return volume.Postpone(fmt.Errorf("%w, which serves no socket: stop it, or wait longer: %w", manager.ErrLocked, ctx.Err()))
+	}
+}
+
+// enter makes a node for one call.
+func enter(cfg Config, need need) (*Node, error) {
+	n, err := wire(cfg)
+	switch {
+	case err != nil:
+		return nil, err
+	case need == owns:
+		err = n.own()
+	case need == peeks && used(n.cfg.Root):
+		if n.unowned = n.own(); n.manager == nil {
+			_ = n.drivers.load() // one fault is enough to report
+		}
+	default:
+		if err = n.drivers.load(); need == peeks || errors.Is(err, fs.ErrPermission) {
+			err = nil // anyone may ask about the drivers that they name
+		}
+	}
+	if errors.Is(err, fs.ErrPermission) {
+		err = fmt.Errorf("%w; run as root, or choose another root directory", err)
+	}
+	if err != nil {
+		return nil, errors.Join(err, n.Close())
+	}
+	return n, nil
+}
+
+// ErrNoAgent means that no agent serves the root.
+var ErrNoAgent = errors.New("no agent is running")
+
+func (c *Client) dial(ctx context.Context) (net.Conn, error) {
+	root, err := rootOf(c.cfg)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := socket.Dial(ctx, filepath.Join(root, socketFile))
+	switch {
+	case err == nil:
+		return conn, nil
+	case errors.Is(err, fs.ErrPermission):
+		return nil, volume.Refuse(fmt.Errorf("%w; run as the owner of %s", err, root))
+	}
+	return nil, volume.Postpone(fmt.Errorf("%w on %s", ErrNoAgent, root))
+}
+
+// lateAnswer is how long past its deadline a client listens, as the agent then says what it was waiting for.
+const lateAnswer = 2 * time.Second
+
+func exchange[Res any](ctx context.Context, conn net.Conn, name string, body []byte, res *Res) error {
+	defer context.AfterFunc(ctx, func() {
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			_ = conn.SetDeadline(time.Now().Add(lateAnswer))
+		} else {
+			_ = conn.Close()
+		}
+	})()
+	defer func() { _ = conn.Close() }()
+	var data []byte
+	reply, err := post(conn, name, body)
+	if err == nil {
+		data, err = io.ReadAll(reply.Body)
+		_ = reply.Body.Close()
+	}
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return fmt.Errorf("%s: %w", name, ctx.Err())
+	case err != nil:
+		return fmt.Errorf("%s: %w: the agent went away before it answered; repeat the command: %w", name, volume.ErrUnavailable, err)
+	case reply.StatusCode == http.StatusOK:
+		return json.Unmarshal(data, res)
+	}
+	var failed failure[Res]
+	if json.Unmarshal(data, &failed) != nil || failed.Error.Message == "" {
+		return fmt.Errorf("%s: the agent answered %s: %.200s", name, reply.Status, bytes.TrimSpace(data))
+	}
+	*res = failed.Result
+	return failed.Error.restore()
+}
+
+// Events returns the agent's events from now on, or ErrNoAgent. The
+// channel is closed when ctx ends or the agent stops. See manager.Manager.Events.
+func (c *Client) Events(ctx context.Context) (<-chan manager.Event, error) {
+	if c.node != nil {
+		return c.node.manager.Events(ctx), nil
+	}
+	conn, err := c.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	hangUp := func() { _, _ = stop(), conn.Close() }
+	reply, err := post(conn, "events", nil) //nolint:bodyclose // closing the connection is what ends a stream
+	if err == nil && reply.StatusCode != http.StatusOK {
+		err = fmt.Errorf("events: the agent answered %s", reply.Status)
+	}
+	if err != nil {
+		hangUp()
+		return nil, err
+	}
+	events := make(chan manager.Event)
+	go func() {
+		defer close(events)
+		defer hangUp()
+		for lines := json.NewDecoder(reply.Body); ; {
+			var e manager.Event
+			if lines.Decode(&e) != nil {
+				return
+			}
+			select {
+			case events <- e:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return events, nil
+}
+
+// used reports whether a manager has ever had the root, or whether there is no telling.
+func used(root string) bool {
+	return slices.ContainsFunc([]string{"state.db", "volumes"}, func(name string) bool { return !missing(filepath.Join(root, name)) })
+}

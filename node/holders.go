@@ -1,0 +1,171 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/volkit/volkit/manager"
+	"github.com/volkit/volkit/volume"
+)
+
+// AcquireRequest is manager.Request with a volume that can be given by name.
+type AcquireRequest struct {
+	Workload string `json:"workload"`
+	// Volume names a created volume, or a PersistentVolume or bound claim in the files. Spec can take its place.
+	Volume string       `json:"volume,omitempty"`
+	Spec   *volume.Spec `json:"spec,omitempty"`
+	// Name defaults to Volume.
+	Name          string              `json:"name,omitempty"`
+	ReadOnly      bool                `json:"readOnly,omitempty"`
+	SubPath       string              `json:"subPath,omitempty"`
+	FSGroup       *int64              `json:"fsGroup,omitempty"`
+	SELinuxLabel  string              `json:"seLinuxLabel,omitempty"`
+	WorkloadInfo  volume.WorkloadInfo `json:"workloadInfo,omitzero"`
+	PublishSecret volume.SecretRef    `json:"publishSecret,omitzero"`
+	Attachment    *volume.Attachment  `json:"attachment,omitempty"`
+}
+
+// Acquire is manager.Manager.Acquire.
+func (c *Client) Acquire(ctx context.Context, req AcquireRequest) (manager.Mount, error) {
+	return acquire.send(ctx, c, req)
+}
+
+var acquire = command[AcquireRequest, manager.Mount]{"acquire", owns, func(c *call, ctx context.Context, req AcquireRequest) (_ manager.Mount, err error) {
+	if (req.Spec == nil) == (req.Volume == "") {
+		return manager.Mount{}, invalid("give either a volume's name or a spec")
+	}
+	if err := checkUnreserved(req.Workload); err != nil {
+		return manager.Mount{}, err
+	}
+	if req.Spec == nil {
+		if req.Spec, err = c.volume(req.Volume); err != nil {
+			return manager.Mount{}, err
+		}
+	}
+	return c.m.Acquire(ctx, manager.Request{
+		Workload: req.Workload, Name: cmp.Or(req.Name, req.Volume), Spec: req.Spec, ReadOnly: req.ReadOnly, SubPath: req.SubPath, FSGroup: req.FSGroup,
+		SELinuxLabel: req.SELinuxLabel, WorkloadInfo: req.WorkloadInfo, PublishSecret: req.PublishSecret, Attachment: req.Attachment,
+	})
+}}
+
+// ReleaseRequest names a holder or, with no Name, every holder of a workload.
+type ReleaseRequest struct {
+	Workload string `json:"workload"`
+	Name     string `json:"name,omitempty"`
+	// Force is manager.Force.
+	Force bool `json:"force,omitempty"`
+}
+
+// Removal is the outcome of a release or a delete. One of something that does not exist succeeds.
+type Removal struct {
+	Existed bool `json:"existed"`
+	// Hint names what may have been meant, if it did not exist.
+	Hint string `json:"hint,omitempty"`
+}
+
+func removal(name string, among []string) Removal {
+	if slices.Contains(among, name) {
+		return Removal{Existed: true}
+	}
+	return Removal{Hint: near(name, among)}
+}
+
+func forceIf(force bool) (opts []manager.ReleaseOption) {
+	if force {
+		opts = append(opts, manager.Force())
+	}
+	return opts
+}
+
+// Release is manager.Manager.Release, or ReleaseWorkload.
+func (c *Client) Release(ctx context.Context, req ReleaseRequest) (Removal, error) {
+	return release.send(ctx, c, req)
+}
+
+var release = command[ReleaseRequest, Removal]{"release", owns, func(c *call, ctx context.Context, req ReleaseRequest) (Removal, error) {
+	held := c.holders()
+	r := removal(req.Workload, held.workloads())
+	if req.Name == "" {
+		return r, c.m.ReleaseWorkload(ctx, req.Workload, forceIf(req.Force)...)
+	}
+	if r.Existed {
+		r = removal(req.Name, held[req.Workload])
+	}
+	return r, c.m.Release(ctx, req.Workload, req.Name, forceIf(req.Force)...)
+}}
+
+// holders has the names under which each workload holds volumes.
+type holders map[string][]string
+
+func (c *call) holders() holders {
+	all := holders{}
+	for _, v := range c.m.Status().Volumes {
+		for _, h := range v.Holders {
+			all[h.Workload] = append(all[h.Workload], h.Name)
+		}
+	}
+	return all
+}
+
+func (all holders) workloads() (names []string) {
+	for name := range all {
+		names = append(names, name)
+	}
+	return names
+}
+
+// Reconcile is manager.Manager.Reconcile. It also removes what a killed Verify left.
+func (c *Client) Reconcile(ctx context.Context) (manager.Report, error) {
+	return reconcile.send(ctx, c, struct{}{})
+}
+
+var reconcile = command[struct{}, manager.Report]{"reconcile", owns, func(c *call, ctx context.Context, _ struct{}) (manager.Report, error) {
+	swept := c.sweepIfIdle(ctx)
+	report, err := c.m.Reconcile(ctx)
+	return report, errors.Join(err, swept)
+}}
+
+// PruneRequest says which workloads are alive. Exactly one field is set, so that an empty list releases nothing by accident.
+type PruneRequest struct {
+	Keep []string `json:"keep,omitempty"`
+	// All says that none is.
+	All bool `json:"all,omitempty"`
+}
+
+// Prune is manager.Manager.Prune.
+func (c *Client) Prune(ctx context.Context, req PruneRequest) (manager.Report, error) {
+	return prune.send(ctx, c, req)
+}
+
+var prune = command[PruneRequest, manager.Report]{"prune", owns, func(c *call, ctx context.Context, req PruneRequest) (manager.Report, error) {
+	if req.All == (len(req.Keep) > 0) || slices.Contains(req.Keep, "") {
+		return manager.Report{}, invalid("name each workload to keep, or else say that all are to go")
+	}
+	keep := map[string]bool{}
+	for _, workload := range req.Keep {
+		keep[workload] = true
+	}
+	swept := c.sweepIfIdle(ctx)
+	report, err := c.m.Prune(ctx, func(_ context.Context, workload string) (bool, error) {
+		return keep[workload] || strings.HasPrefix(workload, scratchPrefix), nil
+	})
+	return report, errors.Join(err, swept)
+}}
+
+// shell quotes a word for a POSIX shell, and shows control characters as escapes.
+func shell(word string) string {
+	plain := func(r rune) bool {
+		return r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || strings.ContainsRune("-_./:@+=", r)
+	}
+	if word != "" && !strings.ContainsFunc(word, func(r rune) bool { return !plain(r) }) {
+		return word
+	}
+	if escaped := fmt.Sprintf("%q", word); escaped[1:len(escaped)-1] != word {
+		return "$'" + strings.ReplaceAll(escaped[1:len(escaped)-1], "'", `\'`) + "'"
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}

@@ -1,0 +1,154 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"go.uber.org/zap"
+
+	"github.com/volkit/volkit/manager"
+	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/registry"
+	"github.com/volkit/volkit/volume"
+	"github.com/volkit/volkit/volume/emptydir"
+	"github.com/volkit/volkit/volume/hostpath"
+	"github.com/volkit/volkit/volume/image"
+	"github.com/volkit/volkit/volume/local"
+	"github.com/volkit/volkit/volume/manifest"
+	"github.com/volkit/volkit/volume/nfs"
+)
+
+// DefaultRoot is the root of a Config that names none.
+const DefaultRoot = "/var/lib/volkit"
+
+// Config is the input of [Open] and [NewClient]. Its zero value is the machine's default node.
+type Config struct {
+	// Config is for the manager. Its Plugins are added to the built-in ones, and its Classes and Secrets
+	// hold where the files define none of the same name. Registry must be nil. A client that finds an
+	// agent uses only Root.
+	manager.Config
+	// Drivers are added to those that the root remembers, and replace any of the same name.
+	Drivers []Driver
+	// Files define volumes, classes, secrets and drivers' settings. A client's hold for its
+	// own calls, above the agent's. Of all that, only the settings are remembered.
+	Files []manifest.File
+}
+
+// Builtins returns a new instance of each built-in plugin.
+func Builtins() []volume.VolumePlugin {
+	return []volume.VolumePlugin{emptydir.New(), hostpath.New(), image.New(), local.New(), nfs.New()}
+}
+
+// Node owns a root.
+type Node struct {
+	cfg     Config
+	plugins *registry.VolumePluginMgr
+	drivers *drivers
+	files   *manifest.Set
+	given   []Driver         // cfg.Drivers, with their names
+	manager *manager.Manager // nil in a node that only answers queries
+	unowned error            // why it is nil, if the root was wanted
+
+	verifying chan struct{} // held while scratch volumes are in use
+}
+
+// Open takes ownership of cfg.Root. While a process that is no agent has it, Open waits until ctx ends. It calls a driver only to learn the name
+// of one that is given without, or to try an endpoint that replaces another.
+func Open(ctx context.Context, cfg Config) (*Node, error) {
+	n, err := wire(cfg)
+	if err != nil {
+		return nil, err
+	}
+	for err = n.own(); errors.Is(err, manager.ErrLocked); err = n.own() {
+		if conn, dialErr := NewClient(cfg).dial(ctx); dialErr == nil {
+			err = errors.Join(volume.Refuse(fmt.Errorf("%w: an agent is running on %s", manager.ErrLocked, n.cfg.Root)), conn.Close())
+			break
+		}
+		if err = pause(ctx); err != nil {
+			break
+		}
+	}
+	if err == nil {
+		n.given, err = n.drivers.learn(ctx, cfg.Drivers, n.files.Drivers)
+	}
+	if err == nil {
+		err = n.refresh()
+	}
+	if err != nil {
+		return nil, errors.Join(err, n.Close())
+	}
+	return n, nil
+}
+
+// wire builds a node that has not touched its root.
+func wire(cfg Config) (_ *Node, err error) {
+	if cfg.Registry != nil {
+		return nil, invalid("a node has a registry of its own: set Plugins instead of Registry")
+	}
+	if cfg.Root, err = rootOf(cfg); err != nil {
+		return nil, err
+	}
+	host := volume.VolumeHost{NodeName: cfg.NodeName, Mounter: cfg.Mounter, Logger: cfg.Logger, Dir: filepath.Join(cfg.Root, "plugins")}.WithDefaults()
+	cfg.NodeName, cfg.Mounter, cfg.Logger = host.NodeName, host.Mounter, host.Logger
+	n := &Node{cfg: cfg, plugins: registry.New(), verifying: make(chan struct{}, 1)}
+	n.drivers = &drivers{file: filepath.Join(cfg.Root, driversFile), plugins: n.plugins, log: cfg.Logger}
+	if n.files, err = manifest.Parse(cfg.Files...); err != nil {
+		return nil, err
+	}
+	if err := n.plugins.InitPlugins(append(Builtins(), cfg.Plugins...), host); err != nil {
+		return nil, errors.Join(err, n.plugins.Close())
+	}
+	return n, nil
+}
+
+// rootOf resolves what exists of the root, so that plugins and the manager agree on its name.
+func rootOf(cfg Config) (string, error) {
+	root, err := filepath.Abs(cmp.Or(cfg.Root, DefaultRoot))
+	for dir, rest := root, ""; err == nil && dir != filepath.Dir(dir); dir, rest = filepath.Dir(dir), filepath.Join(filepath.Base(dir), rest) {
+		if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+			return filepath.Join(resolved, rest), nil
+		}
+	}
+	return root, err
+}
+
+// own opens the root. What it remembers is read only then, as an earlier owner may have changed it.
+func (n *Node) own() (err error) {
+	cfg := n.cfg.Config
+	cfg.Registry, cfg.Plugins, cfg.Secrets = n.plugins, nil, secrets{sets: []*manifest.Set{n.files}, rest: cfg.Secrets}
+	if n.manager, err = manager.Open(cfg); err != nil {
+		return err
+	}
+	return n.drivers.load()
+}
+
+// refresh gives the manager the classes that hold when a call brings none.
+func (n *Node) refresh() error {
+	return n.manager.Catalog().Replace((&call{n: n, sets: []*manifest.Set{n.files}}).classes())
+}
+
+// Manager returns the node's manager. Close the node, not the manager.
+func (n *Node) Manager() *manager.Manager { return n.manager }
+
+// Client returns a client whose calls go straight to n.
+func (n *Node) Client() *Client { return &Client{node: n} }
+
+// Close gives up the root. Like the manager's, it is prompt and unmounts nothing.
+func (n *Node) Close() (err error) {
+	if n.manager != nil {
+		err = n.manager.Close()
+	}
+	return errors.Join(err, n.plugins.Close())
+}
+
+func (n *Node) log() *zap.Logger       { return n.cfg.Logger }
+func (n *Node) mounter() mount.Mounter { return n.cfg.Mounter }
+
+func invalid(format string, args ...any) error { return refusef(volume.ErrInvalid, format, args...) }
+
+func refusef(cause error, format string, args ...any) error {
+	return volume.Refuse(fmt.Errorf("%w: %s", cause, fmt.Sprintf(format, args...)))
+}

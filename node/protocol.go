@@ -1,0 +1,174 @@
+package node
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/manager"
+	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/registry"
+	"github.com/volkit/volkit/volume"
+	"github.com/volkit/volkit/volume/manifest"
+)
+
+const (
+	socketFile  = "agent.sock"
+	routePrefix = "/v1/"
+	// maxRequest has room for the most manifests that one call may bring, in base64.
+	maxRequest = manifest.MaxSize * 3 / 2
+)
+
+// envelope is the keys that any request may have beside its own.
+type envelope struct {
+	inputs
+	Timeout string `json:"timeout,omitempty"`
+}
+
+func encode[Req any](ctx context.Context, in inputs, req Req) ([]byte, error) {
+	e := envelope{inputs: inputs{in.Drivers, slices.Clone(in.Files)}}
+	for i, f := range e.Files {
+		e.Files[i].Name = strings.ToValidUTF8(f.Name, "?")
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		e.Timeout = max(time.Until(deadline), 1).String()
+	}
+	keys := map[string]json.RawMessage{}
+	if err := errors.Join(recode(req, &keys), recode(e, &keys)); err != nil {
+		return nil, invalid("%v", err)
+	}
+	body, err := json.Marshal(keys)
+	// The encoder mends bad UTF-8 with this escape, which would make two names one.
+	if bytes.Contains(bytes.ReplaceAll(body, []byte(`\\`), nil), []byte(`\ufffd`)) {
+		return nil, invalid("names and paths must be UTF-8 text")
+	}
+	return body, err
+}
+
+// decode refuses a key that it does not know, as a misspelt "readOnly" must not give a writable volume.
+func decode[Req any](body []byte) (e envelope, req Req, err error) {
+	body = bytes.TrimPrefix(body, []byte("\ufeff"))
+	if len(bytes.TrimSpace(body)) == 0 {
+		return e, req, nil
+	}
+	var keys map[string]json.RawMessage
+	if err = json.Unmarshal(body, &keys); err != nil || !utf8.Valid(body) {
+		return e, req, invalid("the body must be one JSON object, in UTF-8")
+	}
+	shared := map[string]json.RawMessage{}
+	for _, key := range []string{"drivers", "files", "timeout"} {
+		shared[key] = keys[key]
+		delete(keys, key)
+	}
+	if err := errors.Join(recode(shared, &e), recode(keys, &req)); err != nil {
+		return e, req, invalid("%.300s", strings.TrimPrefix(err.Error(), "json: "))
+	}
+	return e, req, nil
+}
+
+func recode[From, To any](from From, to *To) error {
+	data, err := json.Marshal(from)
+	if err != nil {
+		return err
+	}
+	strict := json.NewDecoder(bytes.NewReader(data))
+	strict.DisallowUnknownFields()
+	return strict.Decode(to)
+}
+
+// post makes the one request that a connection is for.
+func post(conn net.Conn, name string, body []byte) (*http.Response, error) {
+	req, err := http.NewRequest(http.MethodPost, "http://volkit"+routePrefix+name, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Content-Type", "application/json")
+	sendErr := req.Write(conn) // an agent that refuses it early has still answered
+	reply, err := http.ReadResponse(bufio.NewReader(conn), req)
+	if err != nil {
+		return nil, errors.Join(sendErr, err)
+	}
+	return reply, nil
+}
+
+// failure is the body of every answer but 200.
+type failure[Res any] struct {
+	Error wireError `json:"error"`
+	// Result is what the command got done.
+	Result Res `json:"result,omitzero"`
+}
+
+type wireError struct {
+	Message         string   `json:"message"`
+	Causes          []string `json:"causes,omitempty"`
+	Retryable       bool     `json:"retryable"`
+	MayHaveHappened bool     `json:"mayHaveHappened"`
+}
+
+// causes are the errors that keep their identity on the wire. The first that fits gives the HTTP status.
+var causes = []struct {
+	name   string
+	err    error
+	status int
+}{
+	{"invalid", volume.ErrInvalid, http.StatusBadRequest},
+	{"unknown-feature", capability.ErrUnknownFeature, http.StatusBadRequest},
+	{"not-found", volume.ErrNotFound, http.StatusNotFound},
+	{"unknown-class", capability.ErrUnknownClass, http.StatusNotFound},
+	{"no-plugin", registry.ErrNoPluginMatched, http.StatusNotFound},
+	{"several-plugins", registry.ErrMultiplePluginsMatched, http.StatusConflict},
+	{"conflict", volume.ErrConflict, http.StatusConflict},
+	{"busy", mount.ErrBusy, http.StatusConflict},
+	{"unsupported", errors.ErrUnsupported, http.StatusUnprocessableEntity},
+	{"permission", fs.ErrPermission, http.StatusForbidden},
+	{"exhausted", volume.ErrExhausted, http.StatusInsufficientStorage},
+	{"unavailable", volume.ErrUnavailable, http.StatusServiceUnavailable},
+	{"unreachable", capability.ErrUnreachable, http.StatusServiceUnavailable},
+	{"pending", volume.ErrPending, http.StatusServiceUnavailable},
+	{"closed", manager.ErrClosed, http.StatusServiceUnavailable},
+	{"cancelled", context.Canceled, http.StatusServiceUnavailable},
+	{"timeout", context.DeadlineExceeded, http.StatusGatewayTimeout},
+	{"damaged", manager.ErrDamaged, http.StatusInternalServerError},
+	{"not-mounted", manager.ErrNotMounted, http.StatusInternalServerError},
+	{"still-mounted", manager.ErrStillMounted, http.StatusInternalServerError},
+	{"foreign-mount", manager.ErrForeignMount, http.StatusInternalServerError},
+	{"dead", mount.ErrDead, http.StatusInternalServerError},
+	{"hung", mount.ErrHung, http.StatusInternalServerError},
+}
+
+func describe(err error) (w wireError, status int) {
+	w, status = wireError{err.Error(), nil, volume.Retryable(err), volume.MayHaveHappened(err)}, http.StatusInternalServerError
+	for _, cause := range causes {
+		if errors.Is(err, cause.err) {
+			if w.Causes = append(w.Causes, cause.name); len(w.Causes) == 1 {
+				status = cause.status
+			}
+		}
+	}
+	return w, status
+}
+
+func (w wireError) restore() error {
+	return &volume.Error{Err: &w, NoEffect: !w.MayHaveHappened, Permanent: !w.Retryable}
+}
+
+func (w *wireError) Error() string { return w.Message }
+
+func (w *wireError) Unwrap() (errs []error) {
+	for _, cause := range causes {
+		if slices.Contains(w.Causes, cause.name) {
+			errs = append(errs, cause.err)
+		}
+	}
+	return errs
+}
