@@ -49,6 +49,8 @@ func openDisk(path string) (*os.File, error) {
 	return os.Open(path)
 }
 
+var zeros [64 << 10]byte
+
 // isBlank reads all of a disk but its holes. No probe could stand in for that: to blkid,
 // a filesystem that lost its first superblock looks the same as an empty disk.
 func isBlank(ctx context.Context, disk *os.File, size int64) (bool, error) {
@@ -56,8 +58,8 @@ func isBlank(ctx context.Context, disk *os.File, size int64) (bool, error) {
 		defer closeFile(file)
 		disk = file
 	}
-	const chunk = 1 << 20
-	data, zeros := make([]byte, chunk), make([]byte, chunk)
+	const chunk = int64(len(zeros))
+	data := make([]byte, chunk)
 	for at := int64(0); at < size; at += chunk {
 		if err := ctx.Err(); err != nil {
 			return false, err

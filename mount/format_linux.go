@@ -13,8 +13,10 @@ import (
 // mkfsFor returns the program that makes a filesystem, and its arguments.
 func mkfsFor(fsType string) (helper, []string, error) {
 	switch fsType {
-	case "ext3", "ext4": // -m0: a volume keeps no blocks back for root
-		return helper{"mkfs." + fsType, "e2fsprogs"}, []string{"-q", "-F", "-m0", helperDisk}, nil
+	case "ext3", "ext4":
+		// -m0: a volume keeps no blocks back for root. meta_bg: resize2fs
+		// can wreck a small filesystem that grows far beyond its resize inode.
+		return helper{"mkfs." + fsType, "e2fsprogs"}, []string{"-q", "-F", "-m0", "-O", "meta_bg,^resize_inode", helperDisk}, nil
 	case "xfs":
 		return helper{"mkfs.xfs", "xfsprogs"}, []string{"-q", "-f", helperDisk}, nil
 	}

@@ -14,7 +14,7 @@ import (
 
 // copy makes dst's image what src's is at one instant. The caller has src's lock, so no new user can come.
 func (s *store) copy(ctx context.Context, dst, src *item) error {
-	dst.FSType, dst.Filled, dst.Quiesced = src.FSType, src.Filled, src.Quiesced
+	dst.FSType, dst.Filled, dst.Made, dst.Quiesced = src.FSType, src.Filled, src.Made, src.Quiesced
 	loop, err := s.disks.FindLoop(ctx, src.image())
 	if errors.Is(err, fs.ErrNotExist) || err == nil && loop.ReadOnly {
 		return copyFile(ctx, dst.image(), src.image(), false)

@@ -131,7 +131,7 @@ func (s *store) format(ctx context.Context, v *item, spec *volume.Spec, size int
 	if err := os.Truncate(v.image(), size); err != nil || spec.Block {
 		return err
 	}
-	v.FSType, v.Filled = cmp.Or(spec.FSType, ext4), size
+	v.FSType, v.Filled, v.Made = cmp.Or(spec.FSType, ext4), size, size
 	if spec.FSType == "" && size >= minXFSSize && s.disks.CanFormat(xfs) == nil {
 		v.FSType = xfs
 	}
@@ -156,6 +156,9 @@ func (s *store) restore(ctx context.Context, v *item, spec *volume.Spec, size in
 		}
 		if size = cmp.Or(size, source.size); size < source.size {
 			return invalid("the source has %d bytes: ask for at least that many", source.size)
+		}
+		if err := source.canGrow(size); err != nil {
+			return err
 		}
 		if err := s.copy(ctx, v, source); err != nil {
 			return err

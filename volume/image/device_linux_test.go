@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/volkit/volkit/capability"
@@ -171,4 +172,23 @@ func TestExpansionIsOnlineExactlyWhereClaimed(t *testing.T) {
 		r.Equal(size, e.Size)
 		r.Greater(r.up(u.spec).reads("kept").total(), size/2)
 	})
+}
+
+func TestGrowthStopsWhereTheFilesystemCannotFollow(t *testing.T) {
+	const most = 512 << 30
+	r := newRig(t)
+	r.moveTo("tmpfs", "256m")
+	v := r.copyOf("v", template("ext4", mib), empty)
+	r.up(v).write("kept").down()
+	expand := func(spec *volume.Spec, size int64) error {
+		_, err := r.p.ExpandVolume(r.ctx, volume.ExpandVolumeRequest{Spec: spec, Size: size})
+		return err
+	}
+	assert.ErrorIs(t, expand(r.copyOf("clone", v, volume.Source{Volume: v.Handle}), 4*most), volume.ErrInvalid)
+	_, err := r.try("large", template("ext4", 4*most), volume.Source{Volume: v.Handle})
+	assert.ErrorIs(t, err, volume.ErrInvalid)
+	r.NoError(expand(r.create("raw", "block"), 4*most))
+
+	r.NoError(expand(v, most))
+	r.Greater(r.up(v).reads("kept").total(), int64(most/2))
 }

@@ -20,7 +20,8 @@
 // # Growth
 //
 // Block volumes grow in use, and so do filesystems where the machine allows: ext4 needs
-// CAP_SYS_RESOURCE for it. Any other catches up when it is next staged for writing.
+// CAP_SYS_RESOURCE for it. Any other catches up when it is next staged for writing. A filesystem
+// grows to at most 512 GiB, or 1024 times its first size if that is more.
 //
 // # Snapshots and clones
 //

@@ -15,6 +15,9 @@ func (p *Plugin) ExpandVolume(ctx context.Context, req volume.ExpandVolumeReques
 		return e, err
 	}
 	err = p.with(ctx, req.Spec, func(s *store, v *item) error {
+		if err := v.canGrow(size); err != nil {
+			return err
+		}
 		if size > v.size {
 			if err := os.Truncate(v.image(), size); err != nil {
 				return volume.Postpone(noRoom(err))

@@ -69,6 +69,8 @@ type meta struct {
 	FSType string `json:"fsType,omitempty"`
 	// Filled is the size of image that the filesystem is known to fill.
 	Filled int64 `json:"filled,omitempty"`
+	// Made is the size at which the filesystem was formatted.
+	Made int64 `json:"made,omitempty"`
 	// Quiesced says that the image is a copy of a frozen filesystem, and has not been written since.
 	Quiesced bool `json:"quiesced,omitempty"`
 }
@@ -87,6 +89,15 @@ func (it *item) block() bool   { return it.FSType == "" }
 func (it *item) suits(spec *volume.Spec) error {
 	if spec.Block != it.block() || !spec.Block && cmp.Or(spec.FSType, it.FSType) != it.FSType {
 		return fmt.Errorf("%s was made as %s: ask for that", it.id, cmp.Or(it.FSType, "a block volume"))
+	}
+	return nil
+}
+
+// canGrow refuses a size that the filesystem's layout, fixed when it was made, may not reach.
+// The image never shrinks, so after such a growth every stage would fail.
+func (it *item) canGrow(size int64) error {
+	if most := max(512<<30, it.Made*1024); !it.block() && size > max(most, it.size) {
+		return invalid("the filesystem was made too small to grow past %d GiB: copy its files to a new volume", most>>30)
 	}
 	return nil
 }

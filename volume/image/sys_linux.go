@@ -91,7 +91,8 @@ func copySparse(ctx context.Context, dst, src *os.File) error {
 	if err != nil {
 		return err
 	}
-	buf, zeros := make([]byte, mib), make([]byte, mib)
+	const piece = 128 << 10
+	buf, zeros := make([]byte, piece), make([]byte, piece)
 	for at := int64(0); ctx.Err() == nil; {
 		if at, err = src.Seek(at, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
 			return dst.Truncate(size)
@@ -102,7 +103,7 @@ func copySparse(ctx context.Context, dst, src *os.File) error {
 			if err != nil {
 				return err
 			}
-			chunk := buf[:min(mib, end-at)]
+			chunk := buf[:min(piece, end-at)]
 			if _, err = src.ReadAt(chunk, at); err == nil && !bytes.Equal(chunk, zeros[:len(chunk)]) {
 				_, err = dst.WriteAt(chunk, at)
 			}
