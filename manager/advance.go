@@ -50,9 +50,10 @@ func (j *job) updateAsset(v *vol, f func(*asset)) {
 func (j *job) advance(force bool) error {
 	m, a := j.m, j.v.asset
 	var ticket uint64
-	var build, first bool
+	var build, first, unwanted bool
 	m.locked(func() {
-		build = !a.gone && (a.Phase == StateCreating || a.Phase == StateDeleting && a.Handle == "" && a.tried)
+		unwanted = a.Phase == StateDeleting
+		build = !a.gone && (a.Phase == StateCreating || unwanted && a.Handle == "" && a.tried)
 		ticket, first, a.tried = a.ticket, !a.tried, a.tried || build
 	})
 	err := volume.Postpone(m.store.Wait(m.ctx, ticket))
@@ -68,12 +69,14 @@ func (j *job) advance(force bool) error {
 		j.updateAsset(nil, func(a *asset) { a.why, a.Trouble = verdict, &trouble{Cause: verdict.Error()} })
 	}
 	if rec, ok := j.record(); ok && err == nil && rec.Phase == StateDeleting {
-		err = j.destroy(rec)
+		err = j.destroy(rec, force)
 	}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	switch {
+	case a.gone && unwanted:
+		return nil
 	case a.gone:
 		return verdict
 	case err == nil && a.Trouble == nil:

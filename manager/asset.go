@@ -64,7 +64,9 @@ type assetRecord struct {
 	// Sources are the volumes that are cloned or snapshotted, and SourceKeys their keys.
 	Sources    []*volume.Spec `json:"sources,omitempty"`
 	SourceKeys []string       `json:"sourceKeys,omitempty"`
-	Trouble    *trouble       `json:"trouble,omitempty"`
+	// Unfilled says that a source's filesystem had yet to grow to its size, and so has a copy's.
+	Unfilled bool     `json:"unfilled,omitempty"`
+	Trouble  *trouble `json:"trouble,omitempty"`
 
 	// For a volume.
 	Spec         *volume.Spec             `json:"spec,omitempty"`
@@ -220,6 +222,7 @@ func (m *Manager) enrol(ctx context.Context, kind AssetKind, name, class, asked 
 		case a == nil && rec == nil:
 		case a == nil:
 			if err = m.sourcesStand(rec); err == nil {
+				rec.Unfilled = rec.Unfilled || slices.ContainsFunc(rec.SourceKeys, m.unfilled)
 				a = m.addAsset(*rec)
 				m.saveAsset(a, nil)
 			}

@@ -83,7 +83,16 @@ func (m *Manager) classOf(ctx context.Context, key string, u *use) (class capabi
 	if class.Driver() != u.Plugin { // a class of static volumes names no driver
 		class.Provisioner, class.Parameters = u.Plugin, nil
 	}
-	return class, volume.Refuse(err)
+	return applied(class, u.Spec), volume.Refuse(err)
+}
+
+// applied is class as far as it bears on spec. Parameters decide an answer
+// through the filesystem that they name, and a block volume has none.
+func applied(class capability.StorageClass, spec *volume.Spec) capability.StorageClass {
+	if spec.Block {
+		class.Parameters = nil
+	}
+	return class
 }
 
 // allowAcquire refuses a new holder what its volume's class forbids. A class that is not known forbids nothing.

@@ -106,7 +106,7 @@ func (m *Manager) planVolume(ctx context.Context, req CreateRequest) (rec assetR
 		}
 	}
 	slices.Sort(features)
-	if err := m.allow(ctx, class, features...); err != nil {
+	if err := m.allow(ctx, applied(class, spec), features...); err != nil {
 		return rec, err
 	}
 
@@ -187,6 +187,7 @@ func (m *Manager) planContent(ctx context.Context, rec *assetRecord, req CreateR
 		}
 		source, plugin = from.Sources[i], from.Plugin
 		rec.Content.Snapshot, rec.ContentSize, rec.FromSnapshot = from.Snapshots[i].ID, from.restoreSize(i), from.Name
+		rec.Unfilled = from.Unfilled
 	default:
 		return nil
 	}
@@ -256,7 +257,7 @@ func (j *job) createVolume(rec assetRecord) (verdict, err error) {
 		case verdict != nil:
 			a.Phase, a.Policy = StateDeleting, capability.Delete
 		case a.Phase == StateCreating:
-			if a.Phase = StateReady; expands && rec.Content != (volume.Source{}) && spec.Capacity > rec.ContentSize {
+			if a.Phase = StateReady; expands && rec.Content != (volume.Source{}) && (rec.Unfilled || spec.Capacity > rec.ContentSize) {
 				v.resize(u, size{Requested: rec.Spec.Capacity, Confirmed: spec.Capacity, NodeOwed: true})
 			}
 		}

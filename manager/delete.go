@@ -54,12 +54,19 @@ func (m *Manager) delete(ctx context.Context, kind AssetKind, name string, opts 
 		m.locked(func() { m.unpin(leaving) })
 	}
 	force := applyOptions(opts).force
-	var err error
-	var gone bool
-	if m.locked(func() { gone = a.gone; err = m.condemn(a, force) }); err != nil || gone {
-		return err
+	for { // another caller's delete, refused meanwhile, makes the asset ready again
+		var err error
+		var gone bool
+		var ticket uint64
+		if m.locked(func() { gone, ticket = a.gone, a.ticket; err = m.condemn(a, force) }); gone {
+			return m.store.Wait(ctx, ticket)
+		} else if err == nil {
+			err = m.drive(ctx, a, force)
+		}
+		if m.locked(func() { gone = a.gone }); err != nil || gone {
+			return err
+		}
 	}
-	return m.drive(ctx, a, force)
 }
 
 // condemn records that a is to go, unless something needs it. It needs m.mu.
@@ -106,7 +113,7 @@ func (m *Manager) unused(volumeKey string) error {
 }
 
 // destroy deletes an asset whose handle is known, or that was never sent to the plugin.
-func (j *job) destroy(rec assetRecord) error {
+func (j *job) destroy(rec assetRecord, force bool) error {
 	m := j.m
 	if rec.Handle == "" || rec.Kind != KindVolume {
 		err := j.deleteCall(rec)
@@ -117,11 +124,11 @@ func (j *job) destroy(rec assetRecord) error {
 	}
 	return j.holding([]string{rec.VolumeKey}, func() (err error) {
 		var v *vol
-		if m.locked(func() { v, err = m.volumes[rec.VolumeKey], m.unused(rec.VolumeKey) }); err == nil {
-			err = j.deleteCall(rec)
+		if m.locked(func() { v, err = m.volumes[rec.VolumeKey], m.unused(rec.VolumeKey) }); err != nil {
+			return err
 		}
-		if err == nil {
-			j.updateAsset(v, func(a *asset) { a.gone, v.Size, v.dirty = true, nil, true })
+		if err = j.deleteCall(rec); err == nil || force { // what is forgotten is owed no growth
+			j.updateAsset(v, func(a *asset) { a.gone, v.Size, v.dirty = err == nil, nil, true })
 		}
 		return err
 	})

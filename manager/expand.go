@@ -41,6 +41,12 @@ func (v *vol) resize(u *use, s size) {
 	v.Size, v.dirty = &s, true
 }
 
+// unfilled reports whether a volume's filesystem may be smaller than its storage. It needs m.mu.
+func (m *Manager) unfilled(key string) bool {
+	v := m.volumes[key]
+	return v != nil && v.Size != nil && (v.Size.NodeOwed || v.Size.Requested > v.Size.Confirmed)
+}
+
 // sized returns spec with the greatest size that the volume is known to have.
 func (m *Manager) sized(key string, spec *volume.Spec) *volume.Spec {
 	spec = spec.Clone()
@@ -97,9 +103,9 @@ func label(spec *volume.Spec) string {
 func (j *job) expand(s subject, bytes int64, offline error) (err error) {
 	m, v := j.m, j.v
 	have := m.sized(s.key, s.use.Spec).Capacity
-	before := size{Requested: have, Confirmed: have}
-	if v.Size != nil {
-		before = *v.Size
+	recorded, before := v.Size, size{Requested: have, Confirmed: have}
+	if recorded != nil {
+		before = *recorded
 		before.Confirmed = have
 	}
 	grows := bytes > have
@@ -125,7 +131,7 @@ func (j *job) expand(s subject, bytes int64, offline error) (err error) {
 			err = j.growStorage()
 		}
 		if err != nil && !volume.MayHaveHappened(err) {
-			j.update(nil, func() { v.Size = &before })
+			j.update(nil, func() { v.Size = recorded })
 			return err
 		}
 	}

@@ -12,3 +12,9 @@ func WithHooks(cfg Config, now func() time.Time, around func(what string, do fun
 	cfg.now, cfg.around = now, around
 	return cfg
 }
+
+// Records counts the volumes that m keeps a record of, in use or not.
+func Records(m *Manager) (n int) {
+	m.locked(func() { n = len(m.volumes) })
+	return n
+}
