@@ -1,6 +1,7 @@
 package csiserve
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -246,8 +247,8 @@ func sizeOf(r *pb.CapacityRange) (int64, error) {
 	switch {
 	case least < 0 || most < 0 || most > 0 && least > most:
 		return 0, status.Errorf(codes.OutOfRange, "no size is at least %d and at most %d bytes", least, most)
-	case least == 0:
-		return most, nil
+	case least == 0: // storage tends to round up to whole MiB
+		return cmp.Or(most&^(1<<20-1), most), nil
 	}
 	return least, nil
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/volkit/volkit/mount/mounttest"
 	"github.com/volkit/volkit/volume"
 	"github.com/volkit/volkit/volume/emptydir"
+	"github.com/volkit/volkit/volume/image"
 	"github.com/volkit/volkit/volume/volumetest"
 )
 
@@ -249,4 +250,22 @@ func TestInversesRepeatOnceTheSpecIsForgotten(t *testing.T) {
 		d.NoError(d.adapter.DeleteVolume(ctx, volume.DeleteVolumeRequest{Spec: spec}))
 	}
 	d.Len(p.take(), 4, "a spec that the plugin refuses is not acted on")
+}
+
+func TestALimitOnSizeLeaksNoVolume(t *testing.T) {
+	d := start(t, mounttest.KernelWithDisks(t), csiserve.Config{Plugin: image.New()})
+	create := func(name string, least, most int64) error {
+		_, err := d.CreateVolume(t.Context(), &pb.CreateVolumeRequest{
+			Name: name, VolumeCapabilities: []*pb.VolumeCapability{mounted()},
+			CapacityRange: &pb.CapacityRange{RequiredBytes: least, LimitBytes: most},
+		})
+		return err
+	}
+	d.NoError(create("at most", 0, 5e6))
+	d.gets(codes.AlreadyExists, create("at most", 1e6, 2e6))
+	d.gets(codes.OutOfRange, create("exactly", 5e6, 5e6))
+	listed, err := d.ListVolumes(t.Context(), &pb.ListVolumesRequest{})
+	d.NoError(err)
+	d.Len(listed.Entries, 1)
+	d.EqualValues(4<<20, listed.Entries[0].Volume.CapacityBytes)
 }

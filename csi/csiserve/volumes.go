@@ -36,17 +36,31 @@ func (s *server) CreateVolume(ctx context.Context, req *pb.CreateVolumeRequest) 
 		return nil, err
 	}
 	defer release()
+	limit := req.CapacityRange.GetLimitBytes()
+	lister, canTell := s.Plugin.(volume.VolumeLister)
+	var older []volume.Volume
+	if canTell = canTell && limit > 0; canTell {
+		older, err = lister.ListVolumes(ctx, volume.ListVolumesRequest{})
+		canTell = err == nil
+	}
 	v, err := s.Plugin.(volume.Provisioner).CreateVolume(ctx, create)
 	if err != nil {
 		return nil, err
 	}
 	spec := create.Spec.Clone()
 	spec.Handle, spec.Attributes, spec.Capacity = v.Handle, v.Attributes, 0
+	// Rounded up past the limit: no caller would delete it, as none learns its id.
+	if canTell && v.Size > limit && !slices.ContainsFunc(older, func(o volume.Volume) bool { return o.Handle == v.Handle }) {
+		if err := s.Plugin.(volume.Provisioner).DeleteVolume(ctx, volume.DeleteVolumeRequest{Spec: spec, Secret: req.Secrets}); err != nil {
+			return nil, &volume.Error{Err: err} // the create did happen
+		}
+		return nil, status.Errorf(codes.OutOfRange, "the nearest size is %d bytes: raise limit_bytes to that", v.Size)
+	}
 	if err := s.state.put(ctx, key(created, v.Handle), record{Spec: spec, Volume: v.Handle}); err != nil {
 		return nil, err
 	}
 	// It is not deleted: it may be an older volume of the same name.
-	if r := req.CapacityRange; v.Size != 0 && (v.Size < r.GetRequiredBytes() || r.GetLimitBytes() > 0 && v.Size > r.GetLimitBytes()) {
+	if v.Size != 0 && (v.Size < req.CapacityRange.GetRequiredBytes() || limit > 0 && v.Size > limit) {
 		return nil, refuse(volume.ErrConflict, "volume %q exists with %d bytes, outside the range asked for: widen that, or delete the volume", v.Handle, v.Size)
 	}
 	v.Size = cmp.Or(v.Size, create.Spec.Capacity)
