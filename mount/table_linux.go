@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -56,7 +57,7 @@ func (c *tableCache) get(reread bool) (*table, error) {
 	c.last = nil
 	c.reads++
 	var text strings.Builder
-	for buf := make([]byte, 32<<10); ; {
+	for buf := make([]byte, os.Getpagesize()); ; { // the kernel gives a page at a time
 		n, err := unix.Pread(c.fd, buf, int64(text.Len()))
 		switch {
 		case isAny(err, unix.EINTR):

@@ -72,6 +72,9 @@ type (
 const driverName = "served.test"
 
 func conform[P volume.VolumePlugin](t *testing.T, plugin func() P, cfg csiserve.Config, spec specMaker, opts ...csi.Option) {
+	if plugin().GetPluginName() != nfs.Name { // its stand-in helper is on PATH
+		t.Parallel()
+	}
 	volumetest.Run(t, volumetest.Config{
 		Machine: mounttest.Kernel,
 		New: func(_ *testing.T, m machine) volume.VolumePlugin {

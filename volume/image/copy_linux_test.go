@@ -88,8 +88,8 @@ func TestSnapshotOfABusyWriter(t *testing.T) {
 func TestReflinkTakesNoRoomAndCopiesALiveDevice(t *testing.T) {
 	r := newRig(t)
 	r.moveTo("xfs", "320M")
-	data := strings.Repeat("x", 16*mib)
-	u := r.up(r.copyOf("v", template("block", 16*mib), empty)).write(data)
+	data := strings.Repeat("x", 4*mib)
+	u := r.up(r.copyOf("v", template("block", 4*mib), empty)).write(data)
 	room := func() int64 {
 		r.command("sync", u.target)
 		r.command("sync", "-f", r.dir)
@@ -100,7 +100,7 @@ func TestReflinkTakesNoRoomAndCopiesALiveDevice(t *testing.T) {
 	before := room()
 	snap, err := r.snapshot("s", u.spec)
 	r.NoError(err)
-	r.Less(before-room(), int64(8*mib))
+	r.Less(before-room(), int64(2*mib))
 	u.write("later").down()
 	r.NoError(r.delete(u.spec))
 	r.up(r.copyOf("restored", u.spec, snap)).reads(data).down()

@@ -124,7 +124,7 @@ func TestForeignHandlesLeadNowhere(t *testing.T) {
 
 func TestBadDisksAreNeverFormatted(t *testing.T) {
 	r := newRig(t)
-	noise := make([]byte, 16*mib)
+	noise := make([]byte, 2*mib)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 	for name, spoil := range map[string]func(data []byte){
 		"zeroed superblock": func(data []byte) { clear(data[:4096]) },
@@ -132,12 +132,12 @@ func TestBadDisksAreNeverFormatted(t *testing.T) {
 		"blank":             func(data []byte) { clear(data) },
 		"partition table": func(data []byte) {
 			clear(data)
-			copy(data[446:], "\x00\x20\x21\x00\x83\x0a\x08\x02\x00\x08\x00\x00\x00\x78\x00\x00")
+			copy(data[446:], "\x00\x20\x21\x00\x83\x0a\x08\x02\x00\x08\x00\x00\x00\x08\x00\x00")
 			copy(data[510:], "\x55\xaa")
 		},
 		"another filesystem": nil,
 	} {
-		v := r.create(name, "ext4")
+		v := r.copyOf(name, template("ext4", 2*mib), empty)
 		if data, err := os.ReadFile(r.file(v)); spoil == nil {
 			r.command("mkfs.ext2", "-qF", r.file(v))
 		} else {
@@ -146,7 +146,7 @@ func TestBadDisksAreNeverFormatted(t *testing.T) {
 			r.NoError(os.WriteFile(r.file(v), data, 0o600))
 		}
 		before := r.hash(r.file(v))
-		r.create(name, "ext4")
+		r.copyOf(name, v, empty)
 		err := r.p.MountDevice(r.ctx, volume.MountDeviceRequest{Spec: v, StagingPath: r.mkdir()})
 		r.ErrorContains(err, "left untouched", name)
 		r.Equal(before, r.hash(r.file(v)), name)

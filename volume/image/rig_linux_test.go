@@ -3,6 +3,8 @@ package image_test
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -126,10 +128,13 @@ func (r *rig) file(spec *volume.Spec) string {
 	return filepath.Join(r.dir, "volumes", spec.Handle, "image")
 }
 
-func (r *rig) hash(file string) [sha256.Size]byte {
-	data, err := os.ReadFile(file)
+func (r *rig) hash(file string) []byte {
+	f, err := os.Open(file)
 	r.NoError(err)
-	return sha256.Sum256(data)
+	sum := sha256.New()
+	_, err = io.Copy(sum, f)
+	r.NoError(errors.Join(err, f.Close()))
+	return sum.Sum(nil)
 }
 
 func (r *rig) allocated(file string) int64 {

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"testing"
@@ -71,6 +72,7 @@ func TestConformance(t *testing.T) {
 	}
 	run := func(name string, spec maker, machine func(testing.TB) mounttest.Machine) {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			volumetest.Run(t, volumetest.Config{
 				New:  func(*testing.T, mounttest.Machine) volume.VolumePlugin { return local.New() },
 				Spec: spec, Machine: machine,
@@ -107,10 +109,13 @@ func (r *rig) setUp(spec *volume.Spec, readOnly bool) error {
 	return r.p.SetUp(r.ctx, volume.SetUpRequest{Spec: spec, StagingPath: r.staging, TargetPath: r.target, ReadOnly: readOnly})
 }
 
-func (r *rig) hash(device string) [sha256.Size]byte {
-	data, err := os.ReadFile(device)
+func (r *rig) hash(device string) []byte {
+	f, err := os.Open(device)
 	r.NoError(err)
-	return sha256.Sum256(data)
+	sum := sha256.New()
+	_, err = io.Copy(sum, f)
+	r.NoError(errors.Join(err, f.Close()))
+	return sum.Sum(nil)
 }
 
 func TestABlankDeviceIsFormattedOnce(t *testing.T) {
