@@ -84,6 +84,11 @@ func TestRecoversFromSIGKILL(t *testing.T) {
 	kernel := mounttest.Kernel(t)
 	dir := kernel.Dir()
 	p := processes{filepath.Join(dir, "processes")}
+	t.Cleanup(func() { // for those that a failure keeps find from seeing
+		for _, name := range []string{"live", "dead", "reused", "../unmounted"} {
+			_, _ = p.kill(name)
+		}
+	})
 	mounted := func() (paths []string) {
 		entries, err := kernel.List(t.Context(), filepath.Join(dir, "root"))
 		require.NoError(t, err)
