@@ -102,7 +102,7 @@ func (j *job) reconcile() error {
 
 // Prune releases the holders of every workload for which alive returns false; an error
 // from alive means keep. It spares holders acquired since it began, so it is safe while
-// workloads start. It also removes leftovers that are empty.
+// workloads start, if each counts as alive from before its first Acquire. It also removes leftovers that are empty.
 //
 // alive is called once per workload, one at a time. The results are as for Reconcile.
 func (m *Manager) Prune(ctx context.Context, alive func(ctx context.Context, workload string) (bool, error)) (Report, error) {
