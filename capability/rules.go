@@ -129,7 +129,7 @@ func (r *rules) offered(f Feature, from report) Answer {
 	switch {
 	case from.err != nil:
 		return Answer{Verdict: Unknown, Unreachable: true,
-			Reason: fmt.Sprintf("driver %q cannot be asked (%v): start or register it, or describe it in a hand-written entry", r.driver, from.err)}
+			Reason: fmt.Sprintf("driver %q cannot be asked (%v): start it, or describe it in a hand-written entry", r.driver, from.err)}
 	case r.driver == noProvisioner:
 		return Answer{Verdict: Unknown, Reason: "a class of " + noProvisioner + " has no driver to ask: a hand-written entry would settle it"}
 	case !a.definite() && (a.Verdict != Unknown || a.Reason == ""):
