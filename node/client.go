@@ -108,6 +108,7 @@ func enter(cfg Config, need need) (*Node, error) {
 	case need == owns:
 		err = n.own()
 	case need == peeks && used(n.cfg.Root):
+		n.cfg.Rebuild = false
 		if n.unowned = n.own(); n.manager == nil {
 			_ = n.drivers.load() // one fault is enough to report
 		}

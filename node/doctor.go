@@ -147,10 +147,9 @@ func (c *call) checkDrivers(ctx context.Context, s Status, propagation Finding) 
 }
 
 func (c *call) checkDriver(ctx context.Context, d Driver, needed bool, propagation Finding) (found []Finding) {
-	for _, endpoint := range slices.Compact([]string{d.Endpoint, cmp.Or(d.Controller, d.Endpoint)}) {
-		p := c.n.drivers.plugin(Driver{Name: d.Name, Endpoint: endpoint}, c.n.drivers.settings)
+	for _, endpoint := range d.endpoints() {
 		f := fine("socket", "%s answers at %s", d.Name, endpoint)
-		if err := errors.Join(p.Ping(ctx), p.Close()); err != nil {
+		if err := c.n.drivers.ping(ctx, d.Name, endpoint); err != nil {
 			f = Finding{"socket", LevelWarning, d.Name + ": " + err.Error(), "start the driver, or give its present endpoint"}
 			if needed {
 				f.Level = LevelProblem
@@ -177,9 +176,12 @@ func (c *call) checkState(ctx context.Context) (s Status, found []Finding) {
 	case errors.Is(err, fs.ErrPermission):
 		return s, []Finding{{"state", LevelProblem, err.Error(), "run as the root's owner"}}
 	case err != nil:
-		return s, []Finding{{"state", LevelProblem, err.Error(), ""}}
+		return s, []Finding{{"state", LevelProblem, err.Error(), "mend that, then run " + c.commandLine("doctor")}}
 	}
 	for _, v := range s.Volumes {
+		if v.Next == c.commandLine("doctor") {
+			v.Next = "mend the cause, then run " + c.commandLine("reconcile")
+		}
 		if v.Next != "" {
 			found = append(found, Finding{"state", LevelProblem, fmt.Sprintf("volume %s is %s%s", cmp.Or(v.Name, v.Handle), v.State, hinted(v.Error)), v.Next})
 		}

@@ -11,10 +11,9 @@ import (
 	"os"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
-
-	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/csi"
 	"github.com/volkit/volkit/internal/atomicfile"
@@ -31,6 +30,10 @@ type Driver struct {
 	Endpoint string `json:"endpoint"`
 	// Controller is the endpoint of a controller service that has a socket of its own.
 	Controller string `json:"controller,omitempty"`
+}
+
+func (d Driver) endpoints() []string {
+	return slices.Compact([]string{d.Endpoint, cmp.Or(d.Controller, d.Endpoint)})
 }
 
 const (
@@ -50,7 +53,6 @@ type memory struct {
 type drivers struct {
 	file    string
 	plugins *registry.VolumePluginMgr
-	log     *zap.Logger
 	known   atomic.Pointer[memory]
 
 	mu      sync.Mutex // orders changes
@@ -69,6 +71,18 @@ func (d *drivers) plugin(driver Driver, settings func(string) volume.DriverSetti
 	return csi.New(driver.Name, driver.Endpoint, opts...)
 }
 
+// ping checks that the driver of that name answers at endpoint.
+func (d *drivers) ping(ctx context.Context, name, endpoint string) error {
+	p := d.plugin(Driver{Name: name, Endpoint: endpoint}, d.settings)
+	return errors.Join(p.Ping(ctx), p.Close())
+}
+
+// check has a registry of its own judge a driver's name and endpoints.
+func (d *drivers) check(driver Driver) error {
+	_, err := registry.New().Register(d.plugin(driver, d.settings))
+	return err
+}
+
 func (d *drivers) load() error {
 	var m memory
 	data, err := os.ReadFile(d.file)
@@ -77,10 +91,14 @@ func (d *drivers) load() error {
 	} else if err != nil {
 		return err
 	}
-	switch err := json.Unmarshal(data, &m); {
+	sound := json.Unmarshal(data, &m) == nil && m.Version >= 1
+	for name, driver := range m.Drivers {
+		sound = sound && driver.Name == name && d.check(driver) == nil
+	}
+	switch {
 	case m.Version > driversVersion:
 		return refusef(manager.ErrVersion, "%s has format %d; upgrade", d.file, m.Version)
-	case err != nil || m.Version < 1:
+	case !sound:
 		return refusef(manager.ErrDamaged, "%s is unreadable: delete it, and name the drivers again", d.file)
 	}
 	d.mu.Lock()
@@ -133,17 +151,17 @@ func (d *drivers) identify(ctx context.Context, given []Driver) (named []Driver,
 				continue
 			}
 		}
-		// A registry of its own judges the name and the endpoints, before anything is remembered.
-		if _, err := registry.New().Register(d.plugin(driver, d.settings)); err != nil {
+		if err := d.check(driver); err != nil {
 			return nil, invalid("%v", err)
 		}
 		if p, _ := d.plugins.FindPluginByName(driver.Name); p != nil && reflect.TypeOf(p) != reflect.TypeFor[*csi.Plugin]() {
 			return nil, invalid("%q is a plugin of this process, and cannot name a driver", driver.Name)
 		}
-		if i := slices.IndexFunc(named, func(other Driver) bool { return other.Name == driver.Name }); i >= 0 && named[i] != driver {
+		if i := slices.IndexFunc(named, func(other Driver) bool { return other.Name == driver.Name }); i < 0 {
+			named = append(named, driver)
+		} else if named[i] != driver {
 			return nil, invalid("driver %q is given twice: give one endpoint, and any second one as its controller", driver.Name)
 		}
-		named = append(named, driver)
 	}
 	return named, errors.Join(errs...)
 }
@@ -158,10 +176,13 @@ func (d *drivers) learn(ctx context.Context, given []Driver, settings map[string
 		known, ok := d.memory().Drivers[driver.Name]
 		if ok && driver.Endpoint == known.Endpoint {
 			named[i].Controller = cmp.Or(driver.Controller, known.Controller)
-		} else if ok { // a slip must not cut the holders off from their driver
-			p := d.plugin(driver, d.settings)
-			if err := errors.Join(p.Ping(ctx), p.Close()); err != nil {
-				return nil, volume.Postpone(fmt.Errorf("%w; driver %q stays at %s", err, known.Name, known.Endpoint))
+		}
+		if !ok || named[i] == known {
+			continue
+		}
+		for _, endpoint := range driver.endpoints() { // a slip must not cut the holders off from their driver
+			if err := d.ping(ctx, driver.Name, endpoint); err != nil {
+				return nil, volume.Postpone(fmt.Errorf("%w; driver %q stays at %s", err, known.Name, strings.Join(known.endpoints(), " and ")))
 			}
 		}
 	}

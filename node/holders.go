@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/volume"
@@ -164,8 +166,16 @@ func shell(word string) string {
 	if word != "" && !strings.ContainsFunc(word, func(r rune) bool { return !plain(r) }) {
 		return word
 	}
-	if escaped := fmt.Sprintf("%q", word); escaped[1:len(escaped)-1] != word {
-		return "$'" + strings.ReplaceAll(escaped[1:len(escaped)-1], "'", `\'`) + "'"
+	if utf8.ValidString(word) && !strings.ContainsFunc(word, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+	quoted := []byte("$'")
+	for _, b := range []byte(word) { // by bytes, as what \u means depends on the locale
+		if b < ' ' || b > '~' || b == '\'' || b == '\\' {
+			quoted = fmt.Appendf(quoted, `\x%02x`, b)
+		} else {
+			quoted = append(quoted, b)
+		}
+	}
+	return string(quoted) + "'"
 }

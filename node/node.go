@@ -94,7 +94,7 @@ func wire(cfg Config) (_ *Node, err error) {
 	host := volume.VolumeHost{NodeName: cfg.NodeName, Mounter: cfg.Mounter, Logger: cfg.Logger, Dir: filepath.Join(cfg.Root, "plugins")}.WithDefaults()
 	cfg.NodeName, cfg.Mounter, cfg.Logger = host.NodeName, host.Mounter, host.Logger
 	n := &Node{cfg: cfg, plugins: registry.New(), verifying: make(chan struct{}, 1)}
-	n.drivers = &drivers{file: filepath.Join(cfg.Root, driversFile), plugins: n.plugins, log: cfg.Logger}
+	n.drivers = &drivers{file: filepath.Join(cfg.Root, driversFile), plugins: n.plugins}
 	if n.files, err = manifest.Parse(cfg.Files...); err != nil {
 		return nil, err
 	}

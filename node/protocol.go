@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -62,7 +63,7 @@ func decode[Req any](body []byte) (e envelope, req Req, err error) {
 		return e, req, nil
 	}
 	var keys map[string]json.RawMessage
-	if err = json.Unmarshal(body, &keys); err != nil || !utf8.Valid(body) {
+	if err = json.Unmarshal(body, &keys); err != nil || !isText(body) {
 		return e, req, invalid("the body must be one JSON object, in UTF-8")
 	}
 	shared := map[string]json.RawMessage{}
@@ -74,6 +75,15 @@ func decode[Req any](body []byte) (e envelope, req Req, err error) {
 		return e, req, invalid("%.300s", strings.TrimPrefix(err.Error(), "json: "))
 	}
 	return e, req, nil
+}
+
+// escapes matches each escape in JSON, and captures a surrogate that lacks its other half.
+var escapes = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f])|\\.`)
+
+// isText reports whether the decoder would mend nothing in body, which would make two names one.
+func isText(body []byte) bool {
+	return utf8.Valid(body) && (!bytes.Contains(body, []byte(`\u`)) ||
+		!slices.ContainsFunc(escapes.FindAllSubmatch(body, -1), func(m [][]byte) bool { return m[1] != nil }))
 }
 
 func recode[From, To any](from From, to *To) error {
@@ -128,6 +138,8 @@ var causes = []struct {
 	{"no-plugin", registry.ErrNoPluginMatched, http.StatusNotFound},
 	{"several-plugins", registry.ErrMultiplePluginsMatched, http.StatusConflict},
 	{"conflict", volume.ErrConflict, http.StatusConflict},
+	{"duplicate-plugin", registry.ErrDuplicatePlugin, http.StatusConflict},
+	{"locked", manager.ErrLocked, http.StatusConflict},
 	{"busy", mount.ErrBusy, http.StatusConflict},
 	{"unsupported", errors.ErrUnsupported, http.StatusUnprocessableEntity},
 	{"permission", fs.ErrPermission, http.StatusForbidden},
@@ -139,6 +151,7 @@ var causes = []struct {
 	{"cancelled", context.Canceled, http.StatusServiceUnavailable},
 	{"timeout", context.DeadlineExceeded, http.StatusGatewayTimeout},
 	{"damaged", manager.ErrDamaged, http.StatusInternalServerError},
+	{"version", manager.ErrVersion, http.StatusInternalServerError},
 	{"not-mounted", manager.ErrNotMounted, http.StatusInternalServerError},
 	{"still-mounted", manager.ErrStillMounted, http.StatusInternalServerError},
 	{"foreign-mount", manager.ErrForeignMount, http.StatusInternalServerError},

@@ -105,6 +105,9 @@ func (b *bench) stampAfresh(spec *volume.Spec) (string, error) {
 }
 
 func shows(mnt manager.Mount, mark, otherwise string) error {
+	if mark == "" {
+		return unseenError("an earlier write failed, so there is nothing to look for")
+	}
 	found := make([]byte, len(mark))
 	f, err := os.Open(file(mnt))
 	if err == nil {
@@ -127,7 +130,9 @@ func (b *bench) holds(spec *volume.Spec, mark, otherwise string) error {
 }
 
 func (b *bench) create() (err error) {
-	b.source, err = b.make("source", manager.CreateRequest{})
+	if b.source, err = b.make("source", manager.CreateRequest{}); err == nil {
+		b.size = max(b.size, b.source.Capacity) // drivers round up, and an expansion must ask for more than that
+	}
 	return err
 }
 

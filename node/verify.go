@@ -41,6 +41,7 @@ func (c *Client) Verify(ctx context.Context, req VerifyRequest) ([]Trial, error)
 const (
 	scratchPrefix = "volkit-verify-"
 	sweepTimeout  = time.Minute
+	maxScratch    = 1 << 50
 )
 
 func checkUnreserved(name string) error {
@@ -51,6 +52,9 @@ func checkUnreserved(name string) error {
 }
 
 var verify = command[VerifyRequest, []Trial]{"verify", owns, func(c *call, ctx context.Context, req VerifyRequest) (results []Trial, err error) {
+	if req.Size < 0 || req.Size > maxScratch {
+		return nil, invalid("the size of a scratch volume must be positive, and at most 1 PiB")
+	}
 	table, err := c.catalog.Table(ctx, req.Class)
 	if err != nil {
 		return nil, volume.Refuse(err)

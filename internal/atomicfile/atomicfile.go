@@ -11,7 +11,8 @@ import (
 // Write makes data the durable content of path, for its owner alone. Writers of one path must take turns.
 func Write(path string, data []byte) error {
 	draft := path + ".new"
-	f, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	_ = os.Remove(draft) // one that was left behind would keep its mode
+	f, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
