@@ -63,14 +63,13 @@ func (cmd command[Req, Res]) send(ctx context.Context, c *Client, req Req) (res 
 	}
 	in, bare := inputs{c.cfg.Drivers, c.cfg.Files}, c.cfg
 	bare.Drivers, bare.Files = nil, nil
-	body, err := encode(ctx, in, req)
-	if err != nil {
-		return res, err
-	}
 	for {
+		body, err := encode(ctx, in, req) // with the time that is left; without an agent it refuses the same
+		if err != nil {
+			return res, err
+		}
 		conn, err := c.dial(ctx)
 		if err == nil {
-			body, _ = encode(ctx, in, req) // with the time that is left
 			return res, exchange(ctx, conn, cmd.name, body, &res)
 		} else if !errors.Is(err, ErrNoAgent) && (cmd.need == owns || !errors.Is(err, fs.ErrPermission)) {
 			return res, err

@@ -53,7 +53,7 @@ func TestFormat1IsReadAndWritten(t *testing.T) {
 	_, err = node.NewClient(r.config([]node.Driver{{Endpoint: r.driver.Endpoint(), Controller: r.driver.ControllerEndpoint()}},
 		"{apiVersion: storage.k8s.io/v1, kind: CSIDriver, metadata: {name: csitest.volkit.dev}, spec: {attachRequired: false}}")).Reconcile(t.Context())
 	require.NoError(t, err)
-	assert.JSONEq(t, want, r.read(memory))
+	assert.JSONEq(t, want, r.remembered())
 }
 
 func TestAnUnusableMemoryIsRefusedUntouched(t *testing.T) {
@@ -71,7 +71,7 @@ func TestAnUnusableMemoryIsRefusedUntouched(t *testing.T) {
 		assert.ErrorContains(t, err, memory)
 		_, err = r.with().Classes(t.Context(), "")
 		assert.ErrorIs(t, err, want, text)
-		assert.Equal(t, text, r.read(memory))
+		assert.Equal(t, text, r.remembered())
 	}
 }
 
@@ -94,7 +94,7 @@ func TestAnEndpointThatAnswersOverrides(t *testing.T) {
 		_, err = r.bare().Create(t.Context(), node.CreateRequest{Volume: "second", Class: moved.Name(), Size: mib})
 		require.NoError(t, err)
 		assert.Len(t, moved.Volumes(), 1)
-		assert.NotContains(t, r.read(memory), r.driver.Endpoint())
+		assert.NotContains(t, r.remembered(), r.driver.Endpoint())
 	})
 }
 
@@ -102,7 +102,7 @@ func TestASlipDoesNotReplaceAGoodEndpoint(t *testing.T) {
 	bothWays(t, split, func(t *testing.T, r *rig) {
 		good := node.Driver{Name: r.driver.Name(), Endpoint: r.driver.Endpoint(), Controller: r.driver.ControllerEndpoint()}
 		r.hold(r.via(good), "data")
-		before, typo, other := r.read(memory), filepath.Join(r.machine.Dir(), "typo.sock"), r.start(csitest.Config{Name: "other.dev"}).Endpoint()
+		before, typo, other := r.remembered(), filepath.Join(r.machine.Dir(), "typo.sock"), r.start(csitest.Config{Name: "other.dev"}).Endpoint()
 		for _, slip := range []node.Driver{
 			{Endpoint: typo}, {Name: good.Name, Endpoint: typo}, {Name: good.Name, Endpoint: other}, {Name: good.Name, Endpoint: "relative.sock"},
 			{Name: good.Name, Endpoint: good.Endpoint, Controller: typo}, {Name: good.Name, Endpoint: good.Endpoint, Controller: other},
@@ -111,10 +111,10 @@ func TestASlipDoesNotReplaceAGoodEndpoint(t *testing.T) {
 			_, err := r.via(slip).Reconcile(t.Context())
 			assert.Error(t, err, slip)
 			assert.False(t, volume.MayHaveHappened(err), slip)
-			require.Equal(t, before, r.read(memory), slip)
+			require.Equal(t, before, r.remembered(), slip)
 		}
 		r.release(r.with()) // which leaves the controller out, and so keeps it
-		assert.Equal(t, before, r.read(memory))
+		assert.Equal(t, before, r.remembered())
 	})
 }
 

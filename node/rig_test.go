@@ -142,8 +142,8 @@ func (r *rig) mounts() (paths []string) {
 
 func (r *rig) path(name string) string { return filepath.Join(r.cfg.Root, name) }
 
-func (r *rig) read(name string) string {
-	data, err := os.ReadFile(r.path(name))
+func (r *rig) remembered() string {
+	data, err := os.ReadFile(r.path(memory))
 	require.NoError(r.t, err)
 	return string(data)
 }

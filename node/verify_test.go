@@ -107,6 +107,21 @@ func TestVerifyCatchesEachLie(t *testing.T) {
 	}
 }
 
+// UnsharedTargets fails as early as the write, so this driver misleads only a second holder.
+func TestVerifyCatchesHoldersThatShareNothing(t *testing.T) {
+	r := kernel(t)
+	var publishes atomic.Int32
+	r.driver.Intercept(func(ctx context.Context, call csitest.Call, act func() error) error {
+		if err := act(); err != nil || call.Method != "NodePublishVolume" || publishes.Add(1) != 4 {
+			return err
+		}
+		assert.NoError(t, mount.UnmountAll(ctx, r.machine, call.Path))
+		return r.machine.Mount(ctx, mount.MountRequest{Source: "tmpfs", Target: call.Path, FSType: "tmpfs"})
+	})
+	failed, _ := r.verify(r.with(), small)
+	assert.Equal(t, []string{"share"}, failed)
+}
+
 func TestVerifyShowsAHiddenSizeWithoutFailing(t *testing.T) {
 	r := kernel(t, csitest.ZeroCapacity)
 	trials, err := r.with().Verify(t.Context(), small)
