@@ -100,7 +100,7 @@ func exclusive(spec *volume.Spec) bool {
 
 // rival returns a holder that matches, a releasing one only if there is no other.
 func (v *vol) rival(match func(*holder) bool) (found *holder) {
-	for _, h := range v.holders {
+	for _, h := range sortedHolders(v.holders) { // so that an error always names the same one
 		if match(h) {
 			if found = h; h.Phase != StateReleasing {
 				break
