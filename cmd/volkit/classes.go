@@ -3,10 +3,12 @@ package main
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/socket"
 	"github.com/volkit/volkit/node"
 )
 
@@ -22,6 +24,7 @@ func (a *app) classes() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			a.warnOfSilence(cmd.Context())
 			return show(a, tables, func() {
 				if len(args) == 0 {
 					a.matrix(tables)
@@ -36,6 +39,19 @@ func (a *app) classes() *cobra.Command {
 				a.out.table(rows)
 			})
 		},
+	}
+}
+
+// warnOfSilence explains a driver that is missing from the classes, since it could not be asked its name.
+func (a *app) warnOfSilence(ctx context.Context) {
+	for _, arg := range a.csi {
+		if name, endpoint, _ := splitEndpoint(arg); name == "" {
+			if conn, err := socket.Dial(ctx, strings.TrimPrefix(endpoint, "unix://")); err == nil {
+				_ = conn.Close()
+			} else {
+				a.err.linef("volkit: nothing answers at %s: check the path, or start the driver", endpoint)
+			}
+		}
 	}
 }
 

@@ -33,7 +33,7 @@ func (a *app) suggest(list lister) cobra.CompletionFunc {
 		ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
 		defer cancel()
 		a.stdin, a.csi, a.controllers = strings.NewReader(""), nil, nil // a half-typed line must not be remembered
-		cfg, _ := a.config(zapcore.FatalLevel)
+		cfg, _ := a.config(ctx, zapcore.FatalLevel)
 		names := slices.DeleteFunc(list(ctx, cfg, args), func(name string) bool { return !strings.HasPrefix(name, prefix) || clean(name) != name })
 		slices.Sort(names)
 		return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp

@@ -9,11 +9,13 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/go-logr/logr"
 	"k8s.io/klog/v2"
 
+	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -45,8 +47,6 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	a := &app{stdin: stdin, out: newScreen(stdout), err: newScreen(stderr)}
 	root := a.command()
 	root.SetArgs(args)
-	root.SetOut(stdout)
-	root.SetErr(stderr)
 	cmd, err := root.ExecuteContextC(ctx)
 	if err = errors.Join(err, a.out.failed); err == nil {
 		return 0
@@ -59,7 +59,14 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		a.err.linef("Run '%s --help' for usage.", cmd.CommandPath())
 		return exitUsage
 	}
-	cutShort := errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
+	if errors.Is(err, manager.ErrDamaged) && strings.Contains(err.Error(), "Rebuild") { // the library names its own option
+		a.err.linef("Run 'volkit reconcile --rebuild' on this root.")
+	}
+	late := errors.Is(err, context.DeadlineExceeded)
+	if late {
+		a.err.linef("Time ran out; --timeout is %s.", a.timeout)
+	}
+	cutShort := late || errors.Is(err, context.Canceled)
 	if cutShort && volume.MayHaveHappened(err) && cmd.Annotations[changes] != "" {
 		a.err.linef("It may have taken effect, and is on record. Repeat the command to finish it, or run 'volkit status'.")
 	}

@@ -32,6 +32,8 @@ func (a *app) create() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if req.Volume = args[0]; req.Size == 0 && req.FromSnapshot == "" && req.FromVolume == "" {
 				return usagef("a new volume needs a size, such as --size 1Gi")
+			} else if req.FromSnapshot != "" && req.FromVolume != "" {
+				return usagef("say either --from-snapshot or --from-volume")
 			}
 			made, err := ask(a, cmd, with((*node.Client).Create, req))
 			if err != nil {
@@ -48,7 +50,6 @@ func (a *app) create() *cobra.Command {
 	flags.TextVar(&req.AccessMode, "access-mode", req.AccessMode, "`MODE`: "+strings.Join(modes, ", "))
 	flags.StringVar(&req.FromSnapshot, "from-snapshot", "", "restore this `SNAPSHOT`")
 	flags.StringVar(&req.FromVolume, "from-volume", "", "clone this `VOLUME`")
-	cmd.MarkFlagsMutuallyExclusive("from-snapshot", "from-volume")
 	for flag, names := range map[string]lister{"class": classNames, "access-mode": fixed(modes), "from-snapshot": snapshots, "from-volume": volumes} {
 		_ = cmd.RegisterFlagCompletionFunc(flag, a.suggest(names))
 	}

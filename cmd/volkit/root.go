@@ -14,11 +14,13 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
 	"github.com/volkit/volkit/internal/socket"
 	"github.com/volkit/volkit/node"
+	"github.com/volkit/volkit/volume"
 	"github.com/volkit/volkit/volume/manifest"
 )
 
@@ -38,6 +40,7 @@ type app struct {
 const changes = "changes"
 
 func (a *app) command() *cobra.Command {
+	var wantVersion bool
 	root := &cobra.Command{
 		Use:   "volkit",
 		Short: "Give volumes to workloads on this node",
@@ -48,19 +51,15 @@ Exit status: 0 done or yes; 1 failed, no, or work remains; 2 wrong usage; 3 unkn
 		Example: `  volkit create data --size 1Gi
   volkit acquire web data
   volkit --csi unix:///run/ebs/csi.sock -f classes.yaml classes`,
-		Version: version(), SilenceErrors: true, SilenceUsage: true,
-		PersistentPreRunE: func(*cobra.Command, []string) error {
-			switch {
-			case a.output != "json" && a.output != "text":
-				return usagef(`the output format is "text" or "json", not %q`, a.output)
-			case a.timeout < 0:
-				return usagef("the timeout is negative")
-			case a.root == "":
-				return usagef("the root is empty")
+		SilenceErrors: true, SilenceUsage: true, PersistentPreRunE: a.checkFlags,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if wantVersion {
+				return a.printVersion(cmd, args)
 			}
-			return nil
+			return cmd.Help()
 		},
 	}
+	root.Flags().BoolVar(&wantVersion, "version", false, "print the version")
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.root, "root", cmp.Or(os.Getenv("VOLKIT_ROOT"), node.DefaultRoot), "`DIR` for state and mount points; also $VOLKIT_ROOT")
 	flags.StringArrayVar(&a.csi, "csi", nil, "a CSI driver, as `[NAME=]ENDPOINT`; remembered under the root")
@@ -68,7 +67,7 @@ Exit status: 0 done or yes; 1 failed, no, or work remains; 2 wrong usage; 3 unkn
 	flags.StringArrayVarP(&a.file, "filename", "f", nil, "Kubernetes manifests: a `FILE`, a folder, or - for stdin")
 	flags.DurationVar(&a.timeout, "timeout", 2*time.Minute, "how long to wait; 0 for no limit")
 	flags.StringVarP(&a.output, "output", "o", "text", "`FORMAT`: text or json")
-	flags.BoolVarP(&a.verbose, "verbose", "v", false, "log each step on stderr")
+	flags.BoolVarP(&a.verbose, "verbose", "v", false, "log each step on stderr; a running agent logs its own")
 	_ = root.MarkPersistentFlagDirname("root")
 	_ = root.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
 
@@ -85,10 +84,51 @@ Exit status: 0 done or yes; 1 failed, no, or work remains; 2 wrong usage; 3 unkn
 	group("Ask about classes", a.classes(), a.can(), a.verify())
 	group("See and mend the node", a.status(), a.reconcile(), a.prune(), a.doctor())
 	group("Serve", a.agent(), a.driver())
-	root.AddCommand(&cobra.Command{Use: "version", Short: "Print the version", Args: takes(0, 0), RunE: func(*cobra.Command, []string) error {
-		return show(a, map[string]string{"version": version()}, func() { a.out.linef("volkit %s", version()) })
-	}})
+	root.AddCommand(&cobra.Command{Use: "version", Short: "Print the version", Args: takes(0, 0), ValidArgsFunction: a.complete(), RunE: a.printVersion})
+	root.SetOut(a.out.w)
+	root.SetErr(a.err.w)
+	tighten(root)
 	return root
+}
+
+// tighten makes cobra's own commands refuse a word that they do not know, where they would print help and succeed.
+func tighten(root *cobra.Command) {
+	root.InitDefaultHelpFlag() // or "--help status" takes the command for the flag's value
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Args = func(_ *cobra.Command, args []string) error {
+				_, _, err := root.Find(args)
+				return err
+			}
+		case "completion":
+			cmd.Args = cobra.ArbitraryArgs
+			cmd.RunE = func(*cobra.Command, []string) error { return usagef("name a shell: bash, zsh, fish or powershell") }
+		}
+	}
+}
+
+func (a *app) checkFlags(cmd *cobra.Command, _ []string) (err error) {
+	switch {
+	case a.output != "json" && a.output != "text":
+		return usagef(`the output format is "text" or "json", not %q`, a.output)
+	case a.timeout < 0:
+		return usagef("the timeout is negative")
+	}
+	// As with arguments: --sub-path "$unset" must not give the whole volume.
+	cmd.Flags().Visit(func(f *pflag.Flag) {
+		list, isList := f.Value.(pflag.SliceValue)
+		if f.Value.Type() == "string" && f.Value.String() == "" || isList && slices.Contains(list.GetSlice(), "") {
+			err = usagef("--%s is empty", f.Name)
+		}
+	})
+	return err
+}
+
+func (a *app) printVersion(*cobra.Command, []string) error {
+	return show(a, map[string]string{"version": version()}, func() { a.out.linef("volkit %s", version()) })
 }
 
 func version() string {
@@ -145,7 +185,7 @@ func (a *app) limit(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(ctx, a.timeout)
 }
 
-func (a *app) config(level zapcore.Level) (cfg node.Config, err error) {
+func (a *app) config(ctx context.Context, level zapcore.Level) (cfg node.Config, err error) {
 	for _, arg := range a.csi {
 		var d node.Driver
 		if d.Name, d.Endpoint, err = splitEndpoint(arg); err != nil {
@@ -168,8 +208,25 @@ func (a *app) config(level zapcore.Level) (cfg node.Config, err error) {
 	}
 	a.started = true
 	cfg.Root, cfg.Rebuild, cfg.Logger = a.root, a.rebuild, a.logger(level)
-	cfg.Files, err = manifest.Gather(a.stdin, a.file...)
+	cfg.Files, err = a.gather(ctx)
 	return cfg, err
+}
+
+// gather reads the manifests. A terminal or a pipe may never end, and a read of one cannot be cancelled.
+func (a *app) gather(ctx context.Context) ([]manifest.File, error) {
+	var files []manifest.File
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		files, err = manifest.Gather(a.stdin, a.file...)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return files, err
+	case <-ctx.Done():
+		return nil, volume.Postpone(fmt.Errorf("reading the manifests: %w", ctx.Err()))
+	}
 }
 
 func (a *app) logger(level zapcore.Level) *zap.Logger {
@@ -188,12 +245,12 @@ func (a *app) logger(level zapcore.Level) *zap.Logger {
 
 // ask makes one call of a client, with the timeout and a sign of life.
 func ask[Res any](a *app, cmd *cobra.Command, call func(*node.Client, context.Context) (Res, error)) (res Res, err error) {
-	cfg, err := a.config(zapcore.FatalLevel) // all that matters is in the result, as it is through an agent
+	ctx, cancel := a.limit(cmd.Context())
+	defer cancel()
+	cfg, err := a.config(ctx, zapcore.FatalLevel) // all that matters is in the result, as it is through an agent
 	if err != nil {
 		return res, err
 	}
-	ctx, cancel := a.limit(cmd.Context())
-	defer cancel()
 	defer a.err.progress(cmd.Context(), strings.TrimPrefix(cmd.CommandPath(), "volkit "))()
 	return call(node.NewClient(cfg), ctx)
 }
@@ -213,12 +270,6 @@ func show[Res any](a *app, res Res, text func()) error {
 	if err != nil {
 		return err
 	}
-	// JSON leaves some control characters as they are. Within its strings they can be escaped too.
-	a.out.raw(escape(string(data), func(r rune) string {
-		if r == '\n' || r > 0xffff {
-			return string(r)
-		}
-		return fmt.Sprintf(`\u%04x`, r)
-	}) + "\n")
+	a.out.raw(cleanJSON(string(data)) + "\n")
 	return nil
 }

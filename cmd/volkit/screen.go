@@ -51,20 +51,32 @@ func (s *screen) linef(format string, args ...any) { s.raw(clean(fmt.Sprintf(for
 func (s *screen) message(text string) {
 	indent := ""
 	for line := range strings.SplitSeq(strings.TrimSpace(text), "\n") {
-		s.linef("%s%s", indent, strings.TrimLeft(line, "\t"))
+		if line != "" {
+			s.linef("%s%s", indent, strings.TrimLeft(line, "\t"))
+		}
 		indent = "  "
 	}
 }
 
-// Write takes one entry of the log.
+// Write takes one entry of the log, whose fields are JSON in either format.
 func (s *screen) Write(entry []byte) (int, error) {
-	s.linef("%s", strings.TrimSuffix(string(entry), "\n"))
+	s.linef("%s", cleanJSON(strings.TrimSuffix(string(entry), "\n")))
 	return len(entry), nil
 }
 
 // clean shows what a terminal would act on, or what reorders text, as escapes.
 func clean(text string) string {
 	return escape(text, func(r rune) string { return strings.Trim(strconv.QuoteRuneToASCII(r), "'") })
+}
+
+// cleanJSON is clean for JSON, whose encoders leave some control characters as they are.
+func cleanJSON(text string) string {
+	return escape(text, func(r rune) string {
+		if r == '\n' { // only between values
+			return "\n"
+		}
+		return fmt.Sprintf(`\u%04x`, r)
+	})
 }
 
 func escape(text string, as func(rune) string) string {

@@ -31,13 +31,17 @@ commands on agent.sock under the root. On SIGTERM it stops promptly, and unmount
   volkit agent -f /etc/volkit --sockets /run/csi --metrics 127.0.0.1:9808`,
 		Args: takes(0, 0), ValidArgsFunction: a.complete(),
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			cfg, err := a.config(zap.InfoLevel)
+			if agent.Interval <= 0 {
+				return usagef("--interval must be above zero")
+			}
+			opening, cancel := a.limit(cmd.Context())
+			defer cancel()
+			cfg, err := a.config(opening, zap.InfoLevel)
 			if err != nil {
 				return err
 			}
-			opening, cancel := a.limit(cmd.Context())
 			n, err := node.Open(opening, cfg)
-			if cancel(); err != nil {
+			if err != nil {
 				return err
 			}
 			defer func() { err = errors.Join(err, n.Close()) }()
