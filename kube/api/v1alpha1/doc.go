@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
+//go:generate go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0 object crd paths=. output:crd:dir=../../deploy/crds
+
 // GroupVersion is the resources' API group and version.
 var GroupVersion = schema.GroupVersion{Group: "storage.volkit.dev", Version: "v1alpha1"}
 

@@ -9,6 +9,9 @@ const LabelProbed = "storage.volkit.dev/probed"
 // ConditionReachable is the type of the condition that says whether the driver answers.
 const ConditionReachable = "Reachable"
 
+// ConditionAccepted is the type of the condition that says whether a hand-written entry is in use, and if not, why.
+const ConditionAccepted = "Accepted"
+
 // Answer is yes, no or unknown, with the reason.
 type Answer struct {
 	// Answer must be quoted in YAML, where a bare yes or no is a boolean.
@@ -81,6 +84,7 @@ type ProvisionerCapabilityStatus struct {
 // +kubebuilder:printcolumn:name=Provisioner,type=string,JSONPath=`.spec.pluginInfo.name`
 // +kubebuilder:printcolumn:name=Version,type=string,JSONPath=`.spec.pluginInfo.version`
 // +kubebuilder:printcolumn:name=Reachable,type=string,JSONPath=`.status.conditions[?(@.type=="Reachable")].status`
+// +kubebuilder:printcolumn:name=Accepted,type=string,JSONPath=`.status.conditions[?(@.type=="Accepted")].status`
 // +kubebuilder:printcolumn:name=Last-Reached,type=date,JSONPath=`.status.lastReached`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type ProvisionerCapability struct {
