@@ -163,7 +163,7 @@ func readProvisioner(o object) {
 	}
 	answers := spec.get("answers").fields(names...)
 	for _, e := range answers.entries {
-		m, feature := answers.item(e).fields("answer", "reason"), capability.Feature(e.key)
+		m, feature := answers.item(e).fields("answer", "reason", "unreachable"), capability.Feature(e.key)
 		verdict := m.get("answer").required().verdict()
 		answer(m.value, verdict, string(verdict), feature)
 		if reason := m.get("reason").literal(); reason != "" {

@@ -26,6 +26,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Reachable")].status
       name: Reachable
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Accepted")].status
+      name: Accepted
+      type: string
     - jsonPath: .status.lastReached
       name: Last-Reached
       type: date
