@@ -108,7 +108,7 @@ func (v *View) All() iter.Seq[*Object] { return maps.Values(v.objects) }
 func (v *View) Changed(before *View) (changed []*Object) {
 	for k, o := range v.objects {
 		old := before.objects[k]
-		if old == nil || old.Ref != o.Ref || (old.Fault == nil) != (o.Fault == nil) || o.staleAt(v.at) != o.staleAt(before.at) {
+		if old == nil || old.Ref != o.Ref || o.staleAt(v.at) != o.staleAt(before.at) {
 			changed = append(changed, o)
 		}
 	}
