@@ -2,7 +2,7 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// LabelProbed, with the value "true", marks a ProvisionerCapability that a sidecar keeps.
+// LabelProbed has the value "true" on a ProvisionerCapability that a sidecar keeps.
 // One without it is hand-written: nothing changes its spec or deletes it.
 const LabelProbed = "storage.volkit.dev/probed"
 
