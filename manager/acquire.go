@@ -48,7 +48,12 @@ func (m *Manager) acquire(ctx context.Context, req Request) (Mount, error) {
 		return Mount{}, err
 	}
 	a := &attempt{h: h}
-	if err = m.store.Wait(ctx, ticket); err == nil {
+	// A lone holder keeps nobody from the turn, so its directories are made while its intent is written.
+	var shared bool
+	if m.locked(func() { shared = len(h.v.holders) > 1 }); shared {
+		err = m.store.Wait(ctx, ticket)
+	}
+	if err == nil {
 		err = m.run(ctx, h.v, func(j *job) error { return j.acquire(a) })
 	}
 	if err == nil { // another Acquire's job may have made it ready
@@ -103,17 +108,16 @@ var errReleased = volume.Postpone(fmt.Errorf("%w: the holder was released meanwh
 func (j *job) acquire(a *attempt) error {
 	m, h := j.m, a.h
 	var first, wanted bool
-	var ticket uint64
 	m.locked(func() {
 		if wanted = !h.gone && h.Phase != StateReleasing; wanted {
-			first, h.started, ticket = !h.started, true, h.ticket
+			first, h.started, j.intent = !h.started, true, h.ticket
 		}
 	})
 	if !wanted {
 		return errReleased
 	}
-	err := volume.Postpone(m.store.Wait(m.ctx, ticket))
-	if err == nil && first {
+	var err error
+	if first {
 		err = j.adopt(h)
 	}
 	if err == nil {

@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,7 +47,7 @@ func (m *Manager) obstacle(w *wish, drained []*vol) (*vol, error) {
 	if err := m.notDeleting(w.key); err != nil {
 		return nil, err
 	}
-	if h := m.workloads[w.Workload][w.Name]; h != nil {
+	if h := m.holder(w.Holder); h != nil {
 		var what string
 		switch {
 		case h.v.key != w.key:
@@ -98,13 +99,17 @@ func exclusive(spec *volume.Spec) bool {
 	return spec.AccessMode == volume.ReadWriteOncePod || spec.AccessMode == volume.ReadWriteOnce && spec.Block
 }
 
-// rival returns a holder that matches, a releasing one only if there is no other.
+// rival returns a holder that matches, a releasing one only if there is no other. It is always the same one, as errors name it.
 func (v *vol) rival(match func(*holder) bool) (found *holder) {
-	for _, h := range sortedHolders(v.holders) { // so that an error always names the same one
-		if match(h) {
-			if found = h; h.Phase != StateReleasing {
-				break
-			}
+	rank := func(h *holder) int {
+		if h.Phase == StateReleasing {
+			return 1
+		}
+		return 0
+	}
+	for _, h := range v.holders {
+		if match(h) && (found == nil || cmp.Or(rank(h)-rank(found), compareHolders(h.Holder, found.Holder)) < 0) {
+			found = h
 		}
 	}
 	return found
@@ -146,7 +151,7 @@ func difference(have, want *volume.Spec) string {
 func (m *Manager) admit(w *wish) *holder {
 	v := m.volume(w.key)
 	m.pin(v)
-	h := m.workloads[w.Workload][w.Name]
+	h := m.holder(w.Holder)
 	if h == nil {
 		h = &holder{v: v, holderRecord: holderRecord{Holder: w.Holder, Target: w.target}}
 		if w.terms.ReadOnly || w.terms.SubPath != "" {

@@ -15,7 +15,7 @@ import (
 // A holder that exists has passed them, and keeps its place even if its class has changed.
 func (m *Manager) vet(ctx context.Context, w *wish) error {
 	var exists bool
-	if m.locked(func() { exists = m.workloads[w.Workload][w.Name] != nil }); exists {
+	if m.locked(func() { exists = m.holder(w.Holder) != nil }); exists {
 		return nil
 	}
 	// A target that is there already belongs to a holder that lost its record. A workload

@@ -125,7 +125,7 @@ func (j *job) evict(recorded string) (busy bool, _ error) {
 func (m *Manager) revive(match func(Holder) bool) {
 	for _, v := range m.volumes {
 		for _, f := range v.Former {
-			if v.Trouble != nil && match(f.Holder) && m.workloads[f.Workload][f.Name] == nil {
+			if v.Trouble != nil && match(f.Holder) && m.holder(f.Holder) == nil {
 				h := &holder{v: v, started: true, holderRecord: holderRecord{Holder: f.Holder, Target: f.Target, Phase: StateAcquiring}}
 				v.Down = false
 				m.index(h)

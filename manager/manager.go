@@ -81,7 +81,7 @@ type Manager struct {
 
 	mu         sync.Mutex // guards memory alone: it never spans I/O or a plugin's code
 	volumes    map[string]*vol
-	workloads  map[string]map[string]*holder
+	workloads  map[string]byName
 	assets     map[string]*asset // by assetName
 	unfinished map[*asset]bool   // those that are not ready
 	owners     map[string]*asset // created volumes, by volume key

@@ -122,7 +122,7 @@ func (m *Manager) Prune(ctx context.Context, alive func(ctx context.Context, wor
 			p.fail(fmt.Errorf("keeping workload %q: %w", workload, err))
 		} else if !ok {
 			m.locked(func() {
-				for _, h := range m.workloads[workload] {
+				for h := range m.workloads[workload].all {
 					if h.touched <= began && h.waiting == 0 {
 						m.dismiss(h)
 					}

@@ -54,10 +54,10 @@ func (m *Manager) release(ctx context.Context, workload, name string, opts []Rel
 		m.revive(func(h Holder) bool { return h.Workload == workload && (name == "" || h.Name == name) })
 	}
 	var holders []*holder
-	if h := m.workloads[workload][name]; h != nil {
+	if h := m.holder(Holder{workload, name}); h != nil {
 		holders = []*holder{h}
 	} else if name == "" {
-		holders = sortedHolders(m.workloads[workload])
+		holders = sortedHolders(m.workloads[workload].all)
 	}
 	for _, h := range holders {
 		m.dismiss(h)

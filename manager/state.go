@@ -22,8 +22,8 @@ const (
 	stateFile     = "state.db"
 	volumesDir    = "volumes"
 
+	// A holder's key extends its volume's, so that a commit of both mostly writes one page.
 	volumesBucket   = "volumes"
-	holdersBucket   = "holders"
 	assetsBucket    = "assets"
 	leftoversBucket = "leftovers"
 )
@@ -61,7 +61,7 @@ func (m *Manager) loadState(file string, mindLoss bool) (err error) {
 			return fmt.Errorf("%s: %w: the file is missing or empty, yet the root has been used", file, ErrDamaged)
 		}
 	}
-	m.volumes, m.workloads, m.leftovers = map[string]*vol{}, map[string]map[string]*holder{}, map[string]bool{}
+	m.volumes, m.workloads, m.leftovers = map[string]*vol{}, map[string]byName{}, map[string]bool{}
 	m.assets, m.unfinished, m.owners = map[string]*asset{}, map[*asset]bool{}, map[string]*asset{}
 	var unreadable []store.Change
 	around := func(commit func() error) error { return m.cfg.around("commit", commit) }
@@ -78,7 +78,7 @@ func (m *Manager) loadState(file string, mindLoss bool) (err error) {
 	}
 	for _, c := range unreadable {
 		m.log.Error("a record in the state file is damaged", zap.String("bucket", c.Bucket), zap.String("key", c.Name))
-		if key, _, _ := strings.Cut(c.Name, "/"); c.Bucket == holdersBucket && m.volumes[key] != nil {
+		if key, _, isHolder := strings.Cut(c.Name, "/"); c.Bucket == volumesBucket && isHolder && m.volumes[key] != nil {
 			v := m.volumes[key]
 			v.Damaged, v.dirty = true, true
 			m.save(v, c)
@@ -89,25 +89,25 @@ func (m *Manager) loadState(file string, mindLoss bool) (err error) {
 
 // load takes in one record, and reports whether it was sound.
 func (m *Manager) load(c store.Change) bool {
-	key, _, _ := strings.Cut(c.Name, "/")
-	switch c.Bucket {
-	case volumesBucket:
+	key, _, isHolder := strings.Cut(c.Name, "/")
+	switch bucket := c.Bucket; {
+	case bucket == volumesBucket && !isHolder:
 		v := m.loaded(key)
 		var rec volumeRecord
 		if json.Unmarshal(c.Value, &rec) != nil || rec.Use == nil || rec.Use.Spec == nil || !filepath.IsLocal(rec.Staging) {
 			return false
 		}
 		v.volumeRecord = rec
-	case holdersBucket:
+	case bucket == volumesBucket:
 		h := &holder{v: m.loaded(key), started: true, kept: true}
 		if json.Unmarshal(c.Value, &h.holderRecord) != nil || !filepath.IsLocal(h.Target) {
 			return false
 		}
 		h.inUse = h.Phase == StateReady
 		m.index(h)
-	case assetsBucket:
+	case bucket == assetsBucket:
 		return m.loadAsset(c)
-	case leftoversBucket:
+	case bucket == leftoversBucket:
 		if filepath.IsLocal(c.Name) {
 			m.leftovers[c.Name] = true
 		}
@@ -190,7 +190,7 @@ func (m *Manager) save(v *vol, changes ...store.Change) uint64 {
 	}
 	for _, h := range v.changed {
 		h.dirty = false
-		changes = append(changes, change(holdersBucket, v.key+"/"+h.key(), &h.holderRecord, h.gone))
+		changes = append(changes, change(volumesBucket, v.key+"/"+h.key(), &h.holderRecord, h.gone))
 	}
 	if len(changes) > 0 {
 		v.ticket = m.store.Write(changes...)
@@ -213,14 +213,6 @@ func change[R any](bucket, name string, record *R, deleted bool) store.Change {
 	return c
 }
 
-func (m *Manager) index(h *holder) {
-	h.v.holders[h.key()] = h
-	if m.workloads[h.Workload] == nil {
-		m.workloads[h.Workload] = map[string]*holder{}
-	}
-	m.workloads[h.Workload][h.Name] = h
-}
-
 // maxFormer bounds a record. A late mount beyond it is reported as a leftover instead of being undone.
 const maxFormer = 256
 
@@ -228,11 +220,8 @@ const maxFormer = 256
 func (m *Manager) forget(h *holder) {
 	v := h.v
 	h.gone = true
-	delete(v.holders, h.key())
+	m.unindex(h)
 	v.unspend(h)
-	if delete(m.workloads[h.Workload], h.Name); len(m.workloads[h.Workload]) == 0 {
-		delete(m.workloads, h.Workload)
-	}
 	v.touch(h)
 	note := former{Holder: h.Holder, Target: h.Target, Miscounted: h.Miscounted && !v.Down}
 	if h.Late {

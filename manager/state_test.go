@@ -57,15 +57,15 @@ func (r *rig) garble(bucket, text string) {
 }
 
 func TestOneDamagedRecordCostsOnlyItsVolume(t *testing.T) {
-	for bucket, text := range map[string]string{"volumes": "victim", "holders": "alice"} {
+	for record, text := range map[string]string{"volume": "victim", "holder": "alice"} {
 		for _, wayBack := range []string{"acquire", "force"} {
-			t.Run(bucket+" "+wayBack, func(t *testing.T) {
+			t.Run(record+" "+wayBack, func(t *testing.T) {
 				each(t, full, func(t *testing.T, r *rig) {
 					spec := r.volume("victim")
 					path := r.acquire("alice", spec)
 					r.acquire("bob", spec)
 					r.acquire("other", r.volume("w"))
-					r.garble(bucket, text)
+					r.garble("volumes", text)
 					before := r.inspect(path)
 
 					r.release("other")

@@ -30,7 +30,7 @@ func observe[P volume.VolumePlugin, T any](ctx context.Context, m *Manager, id H
 	var h *holder
 	var class capability.StorageClass // no policy of a class concerns these features
 	m.locked(func() {
-		if h = m.workloads[id.Workload][id.Name]; h != nil {
+		if h = m.holder(id); h != nil {
 			m.pin(h.v)
 			class.Provisioner = h.v.Use.Plugin
 		}

@@ -2,6 +2,7 @@ package manager
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"slices"
 )
@@ -111,7 +112,7 @@ func (m *Manager) volumeStatus(v *vol, faults map[*holder]*trouble) VolumeStatus
 		Holders: make([]HolderStatus, 0, len(v.holders)),
 		Error:   v.Trouble.String(), Stuck: v.Trouble != nil && v.Trouble.Stuck,
 	}
-	for _, h := range sortedHolders(v.holders) {
+	for _, h := range sortedHolders(maps.Values(v.holders)) {
 		t := h.Trouble
 		if t == nil || t.Intact {
 			t = cmp.Or(faults[h], t)
@@ -161,6 +162,6 @@ func (m *Manager) holderStatus(h *holder, t *trouble) HolderStatus {
 	return s
 }
 
-func sortedHolders(holders map[string]*holder) []*holder {
-	return slices.SortedFunc(maps.Values(holders), func(a, b *holder) int { return compareHolders(a.Holder, b.Holder) })
+func sortedHolders(holders iter.Seq[*holder]) []*holder {
+	return slices.SortedFunc(holders, func(a, b *holder) int { return compareHolders(a.Holder, b.Holder) })
 }

@@ -118,8 +118,9 @@ func (j *job) orphan() error {
 	if err != nil {
 		return err
 	}
-	j.unknown(v.Staging, staging)
-	if j.tidy || len(strays) == 0 && staging.Kind == mount.Missing {
+	// With nothing else in it, the directory is that of an Acquire which died before its intent was on disk.
+	j.tidy = j.tidy || len(strays) == 0
+	if j.unknown(v.Staging, staging); j.tidy {
 		j.removeVolumeDir()
 	}
 	return nil

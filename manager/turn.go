@@ -3,6 +3,7 @@ package manager
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"time"
 
 	"github.com/volkit/volkit/internal/scrub"
@@ -25,6 +26,7 @@ type job struct {
 	use    *use
 	caller context.Context
 	boot   string
+	intent uint64 // the ticket that must be on disk before anything is built
 	// ctx is the parent of each call to the plugin, which gets timeout.
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
@@ -123,6 +125,7 @@ func (j *job) run(work func(*job) error) error {
 		err    error
 	)
 	go func() {
+		growStack()
 		if j.boot, err = m.cfg.Mounter.BootID(); err == nil {
 			err = work(j)
 		}
@@ -146,6 +149,14 @@ func (j *job) run(work func(*job) error) error {
 		return saveErr
 	}
 	return err
+}
+
+// growStack takes at once the stack that a gRPC call needs. Growing by halves, from deep inside one, costs a tenth of an Acquire's CPU.
+//
+//go:noinline
+func growStack() {
+	var frame [10 << 10]byte
+	runtime.KeepAlive(&frame)
 }
 
 // end saves the job's changes, gives up the turn, and returns the ticket to wait for.

@@ -81,6 +81,9 @@ func (j *job) refresh(h *holder) error {
 
 // take makes a call that builds something, with s in doubt from before it until its caller says otherwise.
 func (j *job) take(op string, h *holder, s *step, ref volume.SecretRef, f func(context.Context, volume.Secret) error) error {
+	if err := j.m.store.Wait(j.m.ctx, j.intent); err != nil {
+		return volume.Postpone(err)
+	}
 	if err := j.caller.Err(); err != nil {
 		return err // nobody waits for the result; a repeat resumes here
 	}
