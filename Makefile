@@ -1,18 +1,29 @@
-MODULES := $(patsubst %/go.mod,%,$(shell find . -name go.mod -not -path '*/testdata/*'))
+MODULES := . kube bench test/sanity
 GOLANGCI_LINT ?= golangci-lint
 
-.PHONY: test sanity build lint portable bench
+.PHONY: test race kube sanity outside build lint portable bench bench-check
 
-# The library's tests. They need only Go and a C compiler, and run as root or not.
+# The library's tests. They need only Go, and run as root or not.
 test:
-	go test -race ./...
+	go test ./...
+
+race:
+	CGO_ENABLED=1 go test -race -shuffle=on ./...
+
+# Most of these need KUBEBUILDER_ASSETS: see docs/kubernetes.md.
+kube:
+	go -C kube test ./...
 
 # The CSI conformance suite, against the drivers in this repository.
 sanity:
 	go -C test/sanity test ./...
 
+# The last commit, through go get and go install.
+outside:
+	go test -tags outside ./test/outside
+
 build:
-	set -e; for m in $(MODULES); do CGO_ENABLED=0 go -C $$m build ./...; done
+	set -e; for m in $(MODULES); do CGO_ENABLED=0 go -C $$m build -o /dev/null ./...; done
 
 lint:
 	set -e; for m in $(MODULES); do (cd $$m && $(GOLANGCI_LINT) run --config $(CURDIR)/.golangci.yml ./...); done
@@ -21,5 +32,12 @@ portable:
 	GOOS=darwin go vet ./...
 	GOOS=windows go vet ./...
 
+# The figures of docs/speed.md.
 bench:
-	go test -run '^$$' -bench . ./...
+	go run -C bench .
+
+# Only that every benchmark runs.
+bench-check:
+	go -C bench test ./...
+	go test -run '^$$' -bench . -benchtime 1x $$(dirname $$(grep -rl '^func Benchmark' --include '*_test.go' --exclude-dir kube .) | sort -u)
+	go -C kube test -run '^$$' -bench . -benchtime 1x ./internal/controller
