@@ -19,7 +19,7 @@ const expandName = "EXPAND_VOLUME"
 
 // ExpandVolume calls ControllerExpandVolume. A driver that expands only on the node gets no call,
 // and NodeExpand does all the work. Whether the volume may be in use is for the caller to decide.
-func (p *Plugin) ExpandVolume(ctx context.Context, req volume.ExpandVolumeRequest) (volume.Expansion, error) {
+func (p *Plugin) ExpandVolume(ctx context.Context, req volume.ExpandVolumeRequest) (volume.ExpandVolumeResult, error) {
 	const method = pb.Controller_ControllerExpandVolume_FullMethodName
 	about := subject{spec: req.Spec, secret: req.Secret}
 	var reply pb.ControllerExpandVolumeResponse
@@ -52,9 +52,9 @@ func (p *Plugin) ExpandVolume(ctx context.Context, req volume.ExpandVolumeReques
 		})
 	}
 	if err != nil {
-		return volume.Expansion{}, err
+		return volume.ExpandVolumeResult{}, err
 	}
-	return volume.Expansion{Size: reply.GetCapacityBytes(), NodeExpand: nodeOnly || reply.GetNodeExpansionRequired()}, nil
+	return volume.ExpandVolumeResult{Size: reply.GetCapacityBytes(), NodeExpand: nodeOnly || reply.GetNodeExpansionRequired()}, nil
 }
 
 // NodeExpand calls NodeExpandVolume, if the node expands.

@@ -78,7 +78,7 @@ func TestProvisioningFromCreateToDelete(t *testing.T) {
 
 			grown, err := p.ExpandVolume(ctx, volume.ExpandVolumeRequest{Spec: r.spec, Size: 2 * mib, Secret: r.secret})
 			require.NoError(t, err)
-			assert.Equal(t, volume.Expansion{Size: 2 * mib, NodeExpand: true}, grown)
+			assert.Equal(t, volume.ExpandVolumeResult{Size: 2 * mib, NodeExpand: true}, grown)
 			require.NoError(t, p.NodeExpand(ctx, volume.NodeExpandRequest{Spec: r.spec, Path: r.target, StagingPath: r.staging, Size: 2 * mib, Secret: r.secret}))
 			require.NoError(t, p.ModifyVolume(ctx, volume.ModifyVolumeRequest{Spec: r.spec, MutableParameters: labels{"iops": "9"}, Secret: r.secret}))
 			require.NoError(t, p.ModifyVolume(ctx, volume.ModifyVolumeRequest{Spec: r.spec}), "nothing to change")
@@ -252,13 +252,13 @@ func TestExpansionTakesTheStepsThatTheDriverHas(t *testing.T) {
 	const controller, node = "ControllerExpandVolume", "NodeExpandVolume"
 	for name, c := range map[string]struct {
 		cfg   csitest.Config
-		want  volume.Expansion
+		want  volume.ExpandVolumeResult
 		calls []string
 	}{
-		"both":          {csitest.Config{ControllerExpand: true, NodeExpand: true}, volume.Expansion{Size: 32 * mib, NodeExpand: true}, []string{controller, node}},
-		"controller":    {csitest.Config{ControllerExpand: true}, volume.Expansion{Size: 32 * mib}, []string{controller}},
-		"node":          {csitest.Config{NodeExpand: true, Split: true}, volume.Expansion{NodeExpand: true}, []string{node}},
-		"no controller": {csitest.Config{NodeExpand: true, NodeOnly: true}, volume.Expansion{NodeExpand: true}, []string{node}},
+		"both":          {csitest.Config{ControllerExpand: true, NodeExpand: true}, volume.ExpandVolumeResult{Size: 32 * mib, NodeExpand: true}, []string{controller, node}},
+		"controller":    {csitest.Config{ControllerExpand: true}, volume.ExpandVolumeResult{Size: 32 * mib}, []string{controller}},
+		"node":          {csitest.Config{NodeExpand: true, Split: true}, volume.ExpandVolumeResult{NodeExpand: true}, []string{node}},
+		"no controller": {csitest.Config{NodeExpand: true, NodeOnly: true}, volume.ExpandVolumeResult{NodeExpand: true}, []string{node}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, c.cfg)

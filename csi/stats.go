@@ -21,7 +21,7 @@ func (p *Plugin) Stats(ctx context.Context, req volume.StatsRequest) (volume.Sta
 		}
 		reply, err := s.stats(ctx, req)
 		for _, u := range reply.GetUsage() {
-			usage := volume.Usage{Total: max(u.GetTotal(), 0), Used: max(u.GetUsed(), 0), Available: max(u.GetAvailable(), 0)}
+			usage := volume.Amount{Total: max(u.GetTotal(), 0), Used: max(u.GetUsed(), 0), Available: max(u.GetAvailable(), 0)}
 			switch u.GetUnit() {
 			case pb.VolumeUsage_BYTES:
 				stats.Bytes = usage

@@ -26,7 +26,7 @@ func TestStats(t *testing.T) {
 		stats, err := r.plugin.Stats(t.Context(), r.statsRequest())
 		require.NoError(t, err)
 		size := r.Volumes()[0].NodeSize
-		assert.Equal(t, volume.Usage{Total: size, Used: 5000, Available: size - 5000}, stats.Bytes)
+		assert.Equal(t, volume.Amount{Total: size, Used: 5000, Available: size - 5000}, stats.Bytes)
 		assert.Positive(t, stats.Inodes.Used)
 		assert.Equal(t, stages, last[*pb.NodeGetVolumeStatsRequest](r).GetStagingTargetPath() != "")
 

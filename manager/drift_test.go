@@ -113,7 +113,7 @@ func TestAPublishThatTheKernelDoesNotShowFails(t *testing.T) {
 func TestRepeatsAddNoMounts(t *testing.T) {
 	each(t, full, func(t *testing.T, r *rig) {
 		specs := map[string]*volume.Spec{
-			"csi": r.volume("v"), "host": hostpath.Spec(r.driver.DataDir("v"), hostpath.Directory),
+			"csi": r.volume("v"), "host": hostpath.Spec(r.driver.DataDir("v"), hostpath.Options{Type: hostpath.Directory}),
 			"disk": emptydir.Spec(emptydir.Options{}), "memory": emptydir.Spec(emptydir.Options{Memory: true}),
 		}
 		for i := range 40 {

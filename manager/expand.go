@@ -205,7 +205,7 @@ func (j *job) growStorage() error {
 	if err != nil {
 		return err
 	}
-	var got volume.Expansion
+	var got volume.ExpandVolumeResult
 	err = j.call("expand", nil, j.use.Spec.Secrets.Expand, func(ctx context.Context, secret volume.Secret) (err error) {
 		got, err = p.ExpandVolume(ctx, volume.ExpandVolumeRequest{Spec: j.use.Spec, Size: want, Secret: secret})
 		if got.Size = cmp.Or(got.Size, want); err == nil && got.Size < want {

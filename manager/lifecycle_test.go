@@ -245,7 +245,7 @@ func TestBuiltInPluginsThroughTheManager(t *testing.T) {
 		specs := map[string]*volume.Spec{
 			"disk":   {Driver: "volkit/emptydir"},
 			"memory": emptydir.Spec(emptydir.Options{Memory: true, Size: 1 << 20}),
-			"host":   hostpath.Spec(r.driver.DataDir("host"), hostpath.Directory),
+			"host":   hostpath.Spec(r.driver.DataDir("host"), hostpath.Options{Type: hostpath.Directory}),
 		}
 		for name, spec := range specs {
 			var paths []string

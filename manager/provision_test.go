@@ -302,8 +302,8 @@ func (s *shrinker) CreateVolume(ctx context.Context, req volume.CreateVolumeRequ
 	return v, err
 }
 
-func (s *shrinker) ExpandVolume(_ context.Context, req volume.ExpandVolumeRequest) (volume.Expansion, error) {
-	return volume.Expansion{Size: req.Size / 2}, nil
+func (s *shrinker) ExpandVolume(_ context.Context, req volume.ExpandVolumeRequest) (volume.ExpandVolumeResult, error) {
+	return volume.ExpandVolumeResult{Size: req.Size / 2}, nil
 }
 
 func TestADeleteInDoubtKeepsHoldersOut(t *testing.T) {

@@ -87,9 +87,9 @@ type Usage struct {
 
 // Amount is a quantity of one resource. Available is what an ordinary user can still have.
 type Amount struct {
-	Total     int64
-	Used      int64
-	Available int64
+	Total     int64 `json:"total"`
+	Used      int64 `json:"used"`
+	Available int64 `json:"available"`
 }
 
 // MountRequest describes a filesystem mount.

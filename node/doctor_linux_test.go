@@ -47,7 +47,7 @@ func TestDoctorFindsWhatGoesWrongWithVolumes(t *testing.T) {
 		for _, check := range []string{"root", "socket", "namespace", "state", "leftovers"} {
 			r.diagnose(r.bare(), check, node.LevelOK, "")
 		}
-		assert.NotNil(t, r.status().Volumes[0].Usage)
+		assert.NotNil(t, r.status().Volumes[0].Stats)
 
 		require.NoError(t, mount.UnmountAll(t.Context(), machine, mnt.Path))
 		f := r.diagnose(r.bare(), "state", node.LevelProblem, "data is broken")

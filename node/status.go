@@ -21,8 +21,8 @@ type Status struct {
 // VolumeStatus describes a volume that is held, or needs work.
 type VolumeStatus struct {
 	manager.VolumeStatus
-	// Usage is nil if the driver does not tell, or not in time.
-	Usage *volume.Stats `json:"usage,omitempty"`
+	// Stats is nil if the driver does not tell, or not in time.
+	Stats *volume.Stats `json:"stats,omitempty"`
 	// Next is the command to run about a volume that needs attention.
 	Next string `json:"next,omitempty"`
 }
@@ -33,27 +33,28 @@ type AssetStatus struct {
 	Next string `json:"next,omitempty"`
 }
 
-// Status changes nothing, and takes a few seconds at most, whatever hangs.
+// Status repairs nothing, and once it has the root takes a few seconds at most, whatever hangs.
+// Like every call that takes the root, it remembers the drivers and settings that it is given.
 func (c *Client) Status(ctx context.Context) (Status, error) { return status.send(ctx, c, struct{}{}) }
 
 const (
-	usageTimeout = 2 * time.Second
-	usageWidth   = 16
+	statsTimeout = 2 * time.Second
+	statsWidth   = 16
 )
 
 var status = command[struct{}, Status]{"status", owns, func(c *call, ctx context.Context, _ struct{}) (Status, error) {
 	s, err := c.audit(ctx)
-	ctx, cancel := context.WithTimeout(ctx, usageTimeout)
+	ctx, cancel := context.WithTimeout(ctx, statsTimeout)
 	defer cancel()
 	var wg sync.WaitGroup
-	slots := make(chan struct{}, usageWidth)
+	slots := make(chan struct{}, statsWidth)
 	for i, v := range s.Volumes {
 		if ready := slices.IndexFunc(v.Holders, func(h manager.HolderStatus) bool { return h.State == manager.StateReady }); ready >= 0 {
 			slots <- struct{}{}
 			wg.Go(func() {
 				defer func() { <-slots }()
 				if stats, err := c.m.Stats(ctx, v.Holders[ready].Workload, v.Holders[ready].Name); err == nil {
-					s.Volumes[i].Usage = &stats
+					s.Volumes[i].Stats = &stats
 				}
 			})
 		}

@@ -1,6 +1,10 @@
 package volume
 
-import "context"
+import (
+	"context"
+
+	"github.com/volkit/volkit/mount"
+)
 
 // StatsReporter is a plugin that tells how full a volume is.
 type StatsReporter interface {
@@ -27,16 +31,12 @@ type StatsRequest struct {
 
 // Stats is how full a volume is. A block volume has only Bytes.Total.
 type Stats struct {
-	Bytes  Usage `json:"bytes"`
-	Inodes Usage `json:"inodes,omitzero"`
+	Bytes  Amount `json:"bytes"`
+	Inodes Amount `json:"inodes,omitzero"`
 }
 
-// Usage is an amount of one resource. Zero may mean that it is not known.
-type Usage struct {
-	Total     int64 `json:"total"`
-	Used      int64 `json:"used"`
-	Available int64 `json:"available"`
-}
+// Amount is the total, used and available of one resource. Zero may mean that it is not known.
+type Amount = mount.Amount
 
 // Health is whether a volume is well.
 type Health struct {

@@ -43,7 +43,7 @@ func (a *app) printStatus(s node.Status) {
 	}
 	for _, v := range s.Volumes {
 		row := []string{nameOf(v.VolumeStatus), v.Driver, "-"}
-		if u := v.Usage; u != nil && slices.ContainsFunc(v.Holders, func(h manager.HolderStatus) bool { return h.Block }) {
+		if u := v.Stats; u != nil && slices.ContainsFunc(v.Holders, func(h manager.HolderStatus) bool { return h.Block }) {
 			row[2] = "- of " + size(u.Bytes.Total)
 		} else if u != nil {
 			row[2] = size(u.Bytes.Used) + " of " + size(u.Bytes.Total)

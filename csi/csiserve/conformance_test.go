@@ -107,7 +107,7 @@ func TestConformance(t *testing.T) {
 	})
 	t.Run("hostpath", func(t *testing.T) {
 		conform(t, hostpath.New, csiserve.Config{}, func(_ *testing.T, m machine, _ volume.VolumePlugin) *volume.Spec {
-			return hostpath.Spec(filepath.Join(m.Dir(), rand.Text()), hostpath.DirectoryOrCreate)
+			return hostpath.Spec(filepath.Join(m.Dir(), rand.Text()), hostpath.Options{Type: hostpath.DirectoryOrCreate})
 		})
 	})
 	t.Run("local", func(t *testing.T) {

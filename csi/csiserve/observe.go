@@ -46,11 +46,11 @@ func (s *server) NodeGetVolumeStats(ctx context.Context, req *pb.NodeGetVolumeSt
 	}
 	defer release()
 	stats, err := s.Plugin.(volume.StatsReporter).Stats(ctx, volume.StatsRequest{Spec: r.Spec, Path: req.VolumePath, StagingPath: r.StagingPath})
-	usage := func(unit pb.VolumeUsage_Unit, u volume.Usage) *pb.VolumeUsage {
+	usage := func(unit pb.VolumeUsage_Unit, u volume.Amount) *pb.VolumeUsage {
 		return &pb.VolumeUsage{Unit: unit, Total: u.Total, Used: u.Used, Available: u.Available}
 	}
 	reply := &pb.NodeGetVolumeStatsResponse{Usage: []*pb.VolumeUsage{usage(pb.VolumeUsage_BYTES, stats.Bytes)}}
-	if stats.Inodes != (volume.Usage{}) {
+	if stats.Inodes != (volume.Amount{}) {
 		reply.Usage = append(reply.Usage, usage(pb.VolumeUsage_INODES, stats.Inodes))
 	}
 	return reply, err

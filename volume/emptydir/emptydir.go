@@ -23,8 +23,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 
+	"github.com/volkit/volkit/internal/builtin"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -34,7 +34,7 @@ const label = "volkit-emptydir"
 
 // Plugin is the emptydir plugin. It keeps no state and needs no directory of its own.
 type Plugin struct {
-	host atomic.Pointer[volume.VolumeHost]
+	host builtin.Host
 }
 
 var _ interface {
@@ -46,11 +46,7 @@ var _ interface {
 func New() *Plugin { return &Plugin{} }
 
 // Init implements volume.VolumePlugin.
-func (p *Plugin) Init(host volume.VolumeHost) error {
-	host = host.WithDefaults()
-	p.host.Store(&host)
-	return nil
-}
+func (p *Plugin) Init(host volume.VolumeHost) error { return p.host.Init(host) }
 
 // GetPluginName returns Name.
 func (*Plugin) GetPluginName() string { return Name }
@@ -74,7 +70,7 @@ func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 		return err
 	}
 	target := req.TargetPath
-	m, info, err := p.inspect(ctx, target)
+	m, info, err := p.inspect(ctx, req.Spec, target)
 	switch {
 	case err != nil:
 		return err
@@ -128,12 +124,8 @@ func openToAll(dir string) error {
 
 // TearDown deletes the volume and all that is in it.
 func (p *Plugin) TearDown(ctx context.Context, req volume.TearDownRequest) error {
-	// The rest of the spec is not checked: it must be possible to undo a SetUp that was refused.
-	if !p.CanSupport(req.Spec) {
-		return invalid("the spec is nil, or not for %s", Name)
-	}
 	target := req.TargetPath
-	m, info, err := p.inspect(ctx, target)
+	m, info, err := p.inspect(ctx, req.Spec, target)
 	if err != nil {
 		return err
 	}
@@ -161,7 +153,7 @@ func (p *Plugin) Stats(ctx context.Context, req volume.StatsRequest) (volume.Sta
 	if err != nil {
 		return volume.Stats{}, err
 	}
-	m, info, err := p.inspect(ctx, req.Path)
+	m, info, err := p.inspect(ctx, req.Spec, req.Path)
 	if err != nil {
 		return volume.Stats{}, err
 	}
@@ -169,22 +161,17 @@ func (p *Plugin) Stats(ctx context.Context, req volume.StatsRequest) (volume.Sta
 		return volume.Stats{}, volume.Refuse(fmt.Errorf("%w: the volume is not set up at %q", volume.ErrNotFound, req.Path))
 	}
 	usage, err := m.Usage(ctx, mount.UsageRequest{Path: req.Path, Walk: !opts.Memory})
-	return volume.Stats{Bytes: volume.Usage(usage.Bytes), Inodes: volume.Usage(usage.Inodes)}, volume.Postpone(err)
+	return volume.Stats{Bytes: usage.Bytes, Inodes: usage.Inodes}, volume.Postpone(err)
 }
 
-// inspect makes the checks that all steps begin with, and says what is at the target.
-func (p *Plugin) inspect(ctx context.Context, target string) (mount.Mounter, mount.Info, error) {
-	host := p.host.Load()
-	switch {
-	case host == nil:
-		return nil, mount.Info{}, volume.Postpone(errors.New(Name + " is not initialised: call Init"))
-	case !filepath.IsAbs(target) || target != filepath.Clean(target) || target == filepath.Dir(target):
-		return nil, mount.Info{}, invalid("the target %q must be a clean absolute path below the root", target)
-	case ctx.Err() != nil:
-		return nil, mount.Info{}, volume.Postpone(ctx.Err())
+// inspect begins a step, and says what is at the target.
+func (p *Plugin) inspect(ctx context.Context, spec *volume.Spec, target string) (mount.Mounter, mount.Info, error) {
+	m, err := p.host.Begin(ctx, Name, spec, target)
+	if err != nil {
+		return nil, mount.Info{}, err
 	}
-	info, err := host.Mounter.Inspect(ctx, target)
-	return host.Mounter, info, volume.Postpone(err)
+	info, err := m.Inspect(ctx, target)
+	return m, info, volume.Postpone(err)
 }
 
 // checkUnmountable guards other mounts: Unmount takes along those inside, and a tmpfs dies with its mount.

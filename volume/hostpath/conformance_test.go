@@ -16,7 +16,7 @@ func TestConformance(t *testing.T) {
 		cfg := volumetest.Config{
 			New: func(*testing.T, mounttest.Machine) volume.VolumePlugin { return hostpath.New() },
 			Spec: func(_ *testing.T, m mounttest.Machine, _ volume.VolumePlugin) *volume.Spec {
-				return hostpath.Spec(filepath.Join(m.Dir(), rand.Text()), typ)
+				return hostpath.Spec(filepath.Join(m.Dir(), rand.Text()), hostpath.Options{Type: typ})
 			},
 		}
 		t.Run(string(typ)+"/fake", func(t *testing.T) { volumetest.Run(t, cfg) })

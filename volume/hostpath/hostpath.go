@@ -18,17 +18,15 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
-	"strings"
-	"sync/atomic"
 
+	"github.com/volkit/volkit/internal/builtin"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
 
 // Plugin is the hostpath plugin. It keeps no state and needs no directory of its own.
 type Plugin struct {
-	host atomic.Pointer[volume.VolumeHost]
+	host builtin.Host
 }
 
 var _ interface {
@@ -40,11 +38,7 @@ var _ interface {
 func New() *Plugin { return &Plugin{} }
 
 // Init implements volume.VolumePlugin.
-func (p *Plugin) Init(host volume.VolumeHost) error {
-	host = host.WithDefaults()
-	p.host.Store(&host)
-	return nil
-}
+func (p *Plugin) Init(host volume.VolumeHost) error { return p.host.Init(host) }
 
 // GetPluginName returns Name.
 func (*Plugin) GetPluginName() string { return Name }
@@ -67,7 +61,7 @@ func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 	if err != nil {
 		return err
 	}
-	m, err := p.begin(ctx, req.Spec, req.TargetPath)
+	m, err := p.host.BeginOnHost(ctx, Name, req.Spec, req.TargetPath)
 	if err != nil {
 		return err
 	}
@@ -85,17 +79,17 @@ func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 	}
 	switch {
 	case missing && end != path:
-		return refuse(volume.ErrNotFound, "the host path %q is a symlink to nothing", path)
+		return builtin.Refuse(volume.ErrNotFound, "the host path %q is a symlink to nothing", path)
 	case missing && typ != DirectoryOrCreate && typ != FileOrCreate:
-		return refuse(volume.ErrNotFound, "the host path %q does not exist", path)
+		return builtin.Refuse(volume.ErrNotFound, "the host path %q does not exist", path)
 	case !missing && source.Kind != kind:
-		return invalid("the host path %q is a %v, not a %v", path, source.Kind, kind)
+		return builtin.Invalid("the host path %q is a %v, not a %v", path, source.Kind, kind)
 	case kind == mount.BlockDevice && req.IsReadOnly() && !source.ReadOnly:
-		return invalid("no mount can stop writes to the device %q: make the device itself read-only", path)
+		return builtin.Invalid("no mount can stop writes to the device %q: make the device itself read-only", path)
 	case target.Mounted && target.FileID != source.FileID:
-		return refuse(volume.ErrConflict, "something other than %q is mounted at %q", path, req.TargetPath)
+		return builtin.Refuse(volume.ErrConflict, "something other than %q is mounted at %q", path, req.TargetPath)
 	case target.Kind == mount.Symlink, target.Kind != mount.Missing && (target.Kind == mount.Directory) != (kind == mount.Directory):
-		return refuse(volume.ErrConflict, "the target %q is a %v, which cannot show a %v", req.TargetPath, target.Kind, kind)
+		return builtin.Refuse(volume.ErrConflict, "the target %q is a %v, which cannot show a %v", req.TargetPath, target.Kind, kind)
 	case missing:
 		if err := create(path, kind); err != nil {
 			return err
@@ -110,7 +104,7 @@ func create(path string, kind mount.Kind) error {
 	}
 	f, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o644)
 	if errors.Is(err, fs.ErrNotExist) {
-		return refuse(volume.ErrNotFound, "the directory of the host path %q does not exist", path)
+		return builtin.Refuse(volume.ErrNotFound, "the directory of the host path %q does not exist", path)
 	} else if err != nil {
 		return volume.Postpone(err)
 	}
@@ -119,11 +113,7 @@ func create(path string, kind mount.Kind) error {
 
 // TearDown removes the holder's bind and its mount point. The host path need not exist any more.
 func (p *Plugin) TearDown(ctx context.Context, req volume.TearDownRequest) error {
-	// The rest of the spec is not checked: it must be possible to undo a SetUp that was refused.
-	if !p.CanSupport(req.Spec) {
-		return invalid("the spec is nil, or not for %s", Name)
-	}
-	m, err := p.begin(ctx, req.Spec, req.TargetPath)
+	m, err := p.host.BeginOnHost(ctx, Name, req.Spec, req.TargetPath)
 	if err != nil {
 		return err
 	}
@@ -135,30 +125,9 @@ func (p *Plugin) Stats(ctx context.Context, req volume.StatsRequest) (volume.Sta
 	if _, _, err := parse(req.Spec); err != nil {
 		return volume.Stats{}, err
 	}
-	m, err := p.begin(ctx, req.Spec, req.Path)
+	m, err := p.host.BeginOnHost(ctx, Name, req.Spec, req.Path)
 	if err != nil {
 		return volume.Stats{}, err
 	}
-	if info, err := m.Inspect(ctx, req.Path); err != nil {
-		return volume.Stats{}, volume.Postpone(err)
-	} else if !info.Mounted {
-		return volume.Stats{}, refuse(volume.ErrNotFound, "the volume is not mounted at %q", req.Path)
-	}
-	usage, err := m.Usage(ctx, mount.UsageRequest{Path: req.Path})
-	return volume.Stats{Bytes: volume.Usage(usage.Bytes), Inodes: volume.Usage(usage.Inodes)}, volume.Postpone(err)
-}
-
-// begin makes the checks that all steps share.
-func (p *Plugin) begin(ctx context.Context, spec *volume.Spec, target string) (mount.Mounter, error) {
-	const sep = string(filepath.Separator)
-	host := p.host.Load()
-	switch {
-	case host == nil:
-		return nil, volume.Postpone(errors.New(Name + " is not initialised: call Init"))
-	case !filepath.IsAbs(target) || target != filepath.Clean(target) || target == filepath.Dir(target):
-		return nil, invalid("the target %q must be a clean absolute path below the root", target)
-	case strings.HasPrefix(filepath.Clean(spec.Handle)+sep, target+sep):
-		return nil, invalid("the target %q would cover the host path itself", target)
-	}
-	return host.Mounter, volume.Postpone(ctx.Err())
+	return builtin.Stats(ctx, m, req.Path)
 }

@@ -64,7 +64,7 @@ func (n node) refused(err, cause error) {
 
 func TestHoldersShareDataButNotReadOnly(t *testing.T) {
 	each(t, func(n node) {
-		spec := hostpath.Spec(n.at("dir"), hostpath.Directory)
+		spec := hostpath.Spec(n.at("dir"), hostpath.Options{Type: hostpath.Directory})
 		n.NoError(mount.EnsureMount(n.ctx, n.m, mount.MountRequest{Source: "x", Target: n.at("dir/sub"), FSType: "tmpfs"}))
 		for range 3 {
 			n.NoError(n.setUp(spec, "rw", false))
@@ -77,7 +77,7 @@ func TestHoldersShareDataButNotReadOnly(t *testing.T) {
 			n.NoError(n.m.WriteFile(n.at("rw"+name), []byte("data")))
 			n.ErrorIs(n.m.WriteFile(n.at("ro"+name), nil), syscall.EROFS)
 		}
-		n.refused(n.setUp(hostpath.Spec(n.at("dir/sub"), hostpath.Unset), "rw", false), volume.ErrConflict)
+		n.refused(n.setUp(hostpath.Spec(n.at("dir/sub"), hostpath.Options{}), "rw", false), volume.ErrConflict)
 		for _, step := range [][2]string{{"rw", "ro"}, {"ro", "dir"}, {"ro", "dir"}} {
 			n.NoError(n.tearDown(spec, step[0]))
 			n.NoDirExists(n.at(step[0]))
@@ -107,7 +107,7 @@ func TestTypesAreChecked(t *testing.T) {
 		}
 		for path, types := range fits {
 			for _, typ := range []hostpath.Type{"", "Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket", "CharDevice", "BlockDevice"} {
-				spec := hostpath.Spec(path, typ)
+				spec := hostpath.Spec(path, hostpath.Options{Type: typ})
 				if err := n.setUp(spec, "target", false); typ == hostpath.Unset || slices.Contains(types, typ) {
 					n.NoError(err)
 					n.Equal(n.inspect(path).FileID, n.inspect(n.at("target")).FileID)
@@ -125,13 +125,13 @@ func TestOnlyTheOrCreateTypesCreate(t *testing.T) {
 	each(t, func(n node) {
 		n.NoError(os.Symlink("new", n.at("dangling")))
 		for _, spec := range []*volume.Spec{
-			hostpath.Spec(n.at("new"), hostpath.Unset), hostpath.Spec(n.at("new"), hostpath.Directory),
-			hostpath.Spec(n.at("new/file"), hostpath.FileOrCreate), hostpath.Spec(n.at("dangling"), hostpath.FileOrCreate),
+			hostpath.Spec(n.at("new"), hostpath.Options{}), hostpath.Spec(n.at("new"), hostpath.Options{Type: hostpath.Directory}),
+			hostpath.Spec(n.at("new/file"), hostpath.Options{Type: hostpath.FileOrCreate}), hostpath.Spec(n.at("dangling"), hostpath.Options{Type: hostpath.FileOrCreate}),
 		} {
 			n.refused(n.setUp(spec, "target", false), volume.ErrNotFound)
 			n.Zero(n.inspect(n.at("new")))
 		}
-		for _, spec := range []*volume.Spec{hostpath.Spec(n.at("new/deep"), hostpath.DirectoryOrCreate), hostpath.Spec(n.at("dir/file"), hostpath.FileOrCreate)} {
+		for _, spec := range []*volume.Spec{hostpath.Spec(n.at("new/deep"), hostpath.Options{Type: hostpath.DirectoryOrCreate}), hostpath.Spec(n.at("dir/file"), hostpath.Options{Type: hostpath.FileOrCreate})} {
 			n.NoError(n.setUp(spec, "target", false))
 			n.NoError(n.tearDown(spec, "target"))
 		}
@@ -164,8 +164,8 @@ func TestBadRequestsDoNothing(t *testing.T) {
 		dir := n.at("dir")
 		for _, spec := range []*volume.Spec{
 			nil, {Driver: "other", Handle: dir},
-			hostpath.Spec("", hostpath.Unset), hostpath.Spec("relative", hostpath.Unset), hostpath.Spec(dir, "hush"),
-			hostpath.Spec(n.at("target/inside"), hostpath.DirectoryOrCreate),
+			hostpath.Spec("", hostpath.Options{}), hostpath.Spec("relative", hostpath.Options{}), hostpath.Spec(dir, hostpath.Options{Type: "hush"}),
+			hostpath.Spec(n.at("target/inside"), hostpath.Options{Type: hostpath.DirectoryOrCreate}),
 			{Driver: hostpath.Name, Handle: dir, Block: true},
 			{Driver: hostpath.Name, Handle: dir, Block: true, Attributes: map[string]string{"type": "Directory"}},
 			{Driver: hostpath.Name, Handle: dir, MountOptions: []string{"hush"}},
@@ -174,13 +174,13 @@ func TestBadRequestsDoNothing(t *testing.T) {
 			n.refused(n.setUp(spec, "target", false), volume.ErrInvalid)
 		}
 		n.refused(n.tearDown(nil, "dir"), volume.ErrInvalid)
-		n.refused(n.tearDown(hostpath.Spec(dir, hostpath.Unset), "dir"), volume.ErrInvalid)
+		n.refused(n.tearDown(hostpath.Spec(dir, hostpath.Options{}), "dir"), volume.ErrInvalid)
 		n.DirExists(dir)
 
 		ctx, cancel := context.WithCancel(n.ctx)
 		cancel()
 		n.ctx = ctx
-		err := n.setUp(hostpath.Spec(n.at("new"), hostpath.DirectoryOrCreate), "target", false)
+		err := n.setUp(hostpath.Spec(n.at("new"), hostpath.Options{Type: hostpath.DirectoryOrCreate}), "target", false)
 		n.ErrorIs(err, context.Canceled)
 		n.False(volume.MayHaveHappened(err))
 		n.NoDirExists(n.at("new"))
@@ -191,20 +191,20 @@ func TestStatsAreThoseOfTheHostsFilesystem(t *testing.T) {
 	each(t, func(n node) {
 		n.NoError(n.m.Mount(n.ctx, mount.MountRequest{Target: n.at("dir"), FSType: "tmpfs", Options: []string{"size=1048576"}}))
 		n.NoError(n.m.WriteFile(n.at("dir/f"), make([]byte, 1<<18)))
-		req := volume.StatsRequest{Spec: hostpath.Spec(n.at("dir"), hostpath.Directory), Path: n.at("target")}
+		req := volume.StatsRequest{Spec: hostpath.Spec(n.at("dir"), hostpath.Options{Type: hostpath.Directory}), Path: n.at("target")}
 		n.NoError(os.Mkdir(req.Path, 0o750))
 		_, err := n.p.Stats(n.ctx, req)
 		n.ErrorIs(err, volume.ErrNotFound)
 		n.NoError(n.setUp(req.Spec, "target", true))
 		stats, err := n.p.Stats(n.ctx, req)
 		n.NoError(err)
-		n.Equal(volume.Usage{Total: 1 << 20, Used: 1 << 18, Available: 3 << 18}, stats.Bytes)
+		n.Equal(volume.Amount{Total: 1 << 20, Used: 1 << 18, Available: 3 << 18}, stats.Bytes)
 	})
 }
 
 func TestOnePathHasOneHandle(t *testing.T) {
 	dir := t.TempDir()
-	traits, err := hostpath.New().Describe(hostpath.Spec(dir+"//a/./../", hostpath.Unset))
+	traits, err := hostpath.New().Describe(hostpath.Spec(dir+"//a/./../", hostpath.Options{}))
 	require.NoError(t, err)
 	require.Equal(t, dir, traits.Handle)
 	require.True(t, traits.KeepOwnership)
@@ -218,7 +218,7 @@ func Example() {
 
 	plugin := hostpath.New()
 	_ = plugin.Init(volume.VolumeHost{Mounter: machine}) // leave Mounter out for real mounts
-	spec := hostpath.Spec(logs, hostpath.DirectoryOrCreate)
+	spec := hostpath.Spec(logs, hostpath.Options{Type: hostpath.DirectoryOrCreate})
 	fmt.Println(plugin.SetUp(ctx, volume.SetUpRequest{Spec: spec, TargetPath: target}))
 	_ = machine.WriteFile(filepath.Join(target, "app.log"), []byte("still on the host"))
 	fmt.Println(plugin.TearDown(ctx, volume.TearDownRequest{Spec: spec, TargetPath: target}))

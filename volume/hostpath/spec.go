@@ -1,11 +1,11 @@
 package hostpath
 
 import (
-	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
 
+	"github.com/volkit/volkit/internal/builtin"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -43,11 +43,17 @@ var kinds = map[Type]mount.Kind{
 	BlockDevice:       mount.BlockDevice,
 }
 
+// Options says how to use a path. The zero value accepts whatever is there.
+type Options struct {
+	Type     Type
+	ReadOnly bool
+}
+
 // Spec returns the spec of the absolute path on the host. It sets Block for a BlockDevice.
-func Spec(path string, typ Type) *volume.Spec {
-	spec := &volume.Spec{Driver: Name, Handle: path, Block: typ == BlockDevice}
-	if typ != Unset {
-		spec.Attributes = map[string]string{typeKey: string(typ)}
+func Spec(path string, opts Options) *volume.Spec {
+	spec := &volume.Spec{Driver: Name, Handle: path, Block: opts.Type == BlockDevice, ReadOnly: opts.ReadOnly}
+	if opts.Type != Unset {
+		spec.Attributes = map[string]string{typeKey: string(opts.Type)}
 	}
 	return spec
 }
@@ -58,7 +64,7 @@ func parse(spec *volume.Spec) (path string, typ Type, err error) {
 	}
 	for _, key := range slices.Sorted(maps.Keys(spec.Attributes)) {
 		if key != typeKey {
-			return "", "", invalid("unknown attribute %q: a hostpath takes only %q", key, typeKey)
+			return "", "", builtin.Invalid("unknown attribute %q: a hostpath takes only %q", key, typeKey)
 		}
 	}
 	typ = Type(spec.Attributes[typeKey])
@@ -67,21 +73,15 @@ func parse(spec *volume.Spec) (path string, typ Type, err error) {
 	}
 	switch _, known := kinds[typ]; {
 	case spec.Driver != Name:
-		err = invalid("the spec is for %q, not %s", spec.Driver, Name)
+		err = builtin.Invalid("the spec is for %q, not %s", spec.Driver, Name)
 	case !filepath.IsAbs(spec.Handle):
-		err = invalid("the handle %q must be an absolute path", spec.Handle)
+		err = builtin.Invalid("the handle %q must be an absolute path", spec.Handle)
 	case spec.FSType != "" || len(spec.MountOptions) > 0:
-		err = invalid("a hostpath takes no filesystem type and no mount options")
+		err = builtin.Invalid("a hostpath takes no filesystem type and no mount options")
 	case !known && typ != Unset:
-		err = invalid("%s must be empty or one of %v", typeKey, slices.Sorted(maps.Keys(kinds)))
+		err = builtin.Invalid("%s must be empty or one of %v", typeKey, slices.Sorted(maps.Keys(kinds)))
 	case spec.Block && typ != BlockDevice:
-		err = invalid("the %s of a block volume must be empty or %s", typeKey, BlockDevice)
+		err = builtin.Invalid("the %s of a block volume must be empty or %s", typeKey, BlockDevice)
 	}
 	return filepath.Clean(spec.Handle), typ, err
-}
-
-func invalid(format string, args ...any) error { return refuse(volume.ErrInvalid, format, args...) }
-
-func refuse(cause error, format string, args ...any) error {
-	return volume.Refuse(fmt.Errorf("%w: %s", cause, fmt.Sprintf(format, args...)))
 }

@@ -146,7 +146,7 @@ func TestFreezeLeftByAKillIsThawed(t *testing.T) {
 			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 			select {}
 		}}}))
-		_, err := p.CreateSnapshot(t.Context(), volume.CreateSnapshotRequest{Name: "s", Spec: image.Spec(os.Getenv("IMAGE_TEST_HANDLE"))})
+		_, err := p.CreateSnapshot(t.Context(), volume.CreateSnapshotRequest{Name: "s", Spec: image.Spec(os.Getenv("IMAGE_TEST_HANDLE"), image.Options{})})
 		t.Fatal("survived: ", err)
 	}
 	each(t, "xfs ext4", func(r *rig, kind string) {

@@ -15,6 +15,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/volkit/volkit/internal/builtin"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -27,7 +28,7 @@ func (p *Plugin) CreateVolume(ctx context.Context, req volume.CreateVolumeReques
 		return volume.Volume{}, err
 	}
 	if req.Source.Snapshot != "" && req.Source.Volume != "" {
-		return volume.Volume{}, invalid("the source must be a snapshot or a volume, not both")
+		return volume.Volume{}, builtin.Invalid("the source must be a snapshot or a volume, not both")
 	}
 	size, err := roundUp(req.Spec.Capacity)
 	if err != nil {
@@ -47,9 +48,9 @@ func (p *Plugin) CreateVolume(ctx context.Context, req volume.CreateVolumeReques
 	case err != nil:
 		return volume.Volume{}, err
 	case v.size < size:
-		return volume.Volume{}, refuse(volume.ErrConflict, "the name is taken by a volume of only %d bytes: expand that, or use another name", v.size)
+		return volume.Volume{}, builtin.Refuse(volume.ErrConflict, "the name is taken by a volume of only %d bytes: expand that, or use another name", v.size)
 	case v.suits(req.Spec) != nil:
-		return volume.Volume{}, refuse(volume.ErrConflict, "the name is taken, and %v", v.suits(req.Spec))
+		return volume.Volume{}, builtin.Refuse(volume.ErrConflict, "the name is taken, and %v", v.suits(req.Spec))
 	}
 	return v.volume(), nil
 }
@@ -90,7 +91,7 @@ func (s *store) create(ctx context.Context, k kind, name string, source volume.S
 			return err
 		}
 		if it.Source != source {
-			return refuse(volume.ErrConflict, "the name is taken by a %s with another source: use another name", k.noun)
+			return builtin.Refuse(volume.ErrConflict, "the name is taken by a %s with another source: use another name", k.noun)
 		}
 		return flush(s.path(k.dir), s.Dir, filepath.Dir(s.Dir)) // on a repeat too: the first call may have died just before
 	})
@@ -136,7 +137,7 @@ func (s *store) format(ctx context.Context, v *item, spec *volume.Spec, size int
 		v.FSType = xfs
 	}
 	if v.FSType == xfs && size < minXFSSize {
-		return invalid("xfs needs at least 300 MiB: ask for that much, or for ext4")
+		return builtin.Invalid("xfs needs at least 300 MiB: ask for that much, or for ext4")
 	}
 	if err := s.disks.CanFormat(v.FSType); err != nil {
 		return volume.Refuse(fmt.Errorf("%w: %w", errors.ErrUnsupported, err))
@@ -152,10 +153,10 @@ func (s *store) restore(ctx context.Context, v *item, spec *volume.Spec, size in
 	}
 	return s.with(ctx, k, id, func(source *item) error {
 		if err := source.suits(spec); err != nil {
-			return invalid("the source %v", err)
+			return builtin.Invalid("the source %v", err)
 		}
 		if size = cmp.Or(size, source.size); size < source.size {
-			return invalid("the source has %d bytes: ask for at least that many", source.size)
+			return builtin.Invalid("the source has %d bytes: ask for at least that many", source.size)
 		}
 		if err := source.canGrow(size); err != nil {
 			return err
@@ -184,7 +185,7 @@ func (p *Plugin) DeleteVolume(ctx context.Context, req volume.DeleteVolumeReques
 
 // DeleteSnapshot does not affect the volumes that were restored from the snapshot.
 func (p *Plugin) DeleteSnapshot(ctx context.Context, req volume.DeleteSnapshotRequest) error {
-	return p.undo(ctx, Spec(""), func(s *store) error { return s.delete(ctx, snapshots, req.ID) })
+	return p.undo(ctx, Spec("", Options{}), func(s *store) error { return s.delete(ctx, snapshots, req.ID) })
 }
 
 func (s *store) delete(ctx context.Context, k kind, id string) error {

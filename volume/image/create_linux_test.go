@@ -105,7 +105,7 @@ func TestForeignHandlesLeadNowhere(t *testing.T) {
 	r.NoError(err)
 	for _, id := range []string{"", ".", "..", "fake-id", r.file(v), v.Handle + "/", "../volumes/" + v.Handle,
 		"../snapshots/" + snap.Snapshot, "vol-00000000000000000000000000000000", "vol-/../" + v.Handle} {
-		spec := image.BlockSpec(id)
+		spec := image.Spec(id, image.Options{Block: true})
 		_, err := r.p.Attach(r.ctx, volume.AttachRequest{Spec: spec})
 		r.ErrorIs(err, volume.ErrNotFound, id)
 		_, err = r.snapshot("other", spec)
@@ -152,7 +152,7 @@ func TestBadDisksAreNeverFormatted(t *testing.T) {
 		r.Equal(before, r.hash(r.file(v)), name)
 	}
 	raw := r.create("raw", "block")
-	err := r.p.MountDevice(r.ctx, volume.MountDeviceRequest{Spec: image.Spec(raw.Handle), StagingPath: r.mkdir()})
+	err := r.p.MountDevice(r.ctx, volume.MountDeviceRequest{Spec: image.Spec(raw.Handle, image.Options{}), StagingPath: r.mkdir()})
 	r.ErrorIs(err, volume.ErrInvalid)
 	r.Zero(r.allocated(r.file(raw)))
 }

@@ -150,7 +150,7 @@ func TestExpansionIsOnlineExactlyWhereClaimed(t *testing.T) {
 			size *= 2
 			e, err := r.p.ExpandVolume(r.ctx, volume.ExpandVolumeRequest{Spec: u.spec, Size: size})
 			r.NoError(err)
-			r.Equal(volume.Expansion{Size: size, NodeExpand: kind != "block"}, e)
+			r.Equal(volume.ExpandVolumeResult{Size: size, NodeExpand: kind != "block"}, e)
 		}
 		report, err := r.p.Capabilities(r.ctx)
 		r.NoError(err)

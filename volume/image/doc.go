@@ -1,6 +1,6 @@
 // Package image keeps volumes as sparse files on loop devices: real storage with no driver to install.
 //
-// [Plugin.CreateVolume] makes a volume and returns its handle, and [Spec] or [BlockSpec] turns that
+// [Plugin.CreateVolume] makes a volume and returns its handle, and [Spec] turns that
 // into a spec. Attach gives the file its one loop device, MountDevice mounts the filesystem, and SetUp
 // binds that, or for a block volume the device, at each holder's target. The device is looked up by
 // its file at every step, so a number that was saved before a reboot misleads nothing.

@@ -17,7 +17,7 @@ func Example() {
 		log.Fatal(err)
 	}
 
-	spec := image.Spec("")
+	spec := image.Spec("", image.Options{})
 	spec.Capacity = 10 << 30
 	made, err := plugin.CreateVolume(ctx, volume.CreateVolumeRequest{Name: "data", Spec: spec})
 	if err != nil {
@@ -33,8 +33,7 @@ func Example() {
 }
 
 func ExampleSpec() {
-	spec := image.Spec("")
-	spec.FSType = "vfat"
+	spec := image.Spec("", image.Options{FSType: "vfat"})
 	_, err := image.New().Describe(spec)
 	fmt.Println(err)
 	// Output: invalid request: the filesystem type must be xfs, ext4 or empty, not "vfat"

@@ -4,12 +4,13 @@ import (
 	"context"
 	"os"
 
+	"github.com/volkit/volkit/internal/builtin"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
 
 // ExpandVolume lengthens the image, and its device if it has one.
-func (p *Plugin) ExpandVolume(ctx context.Context, req volume.ExpandVolumeRequest) (e volume.Expansion, err error) {
+func (p *Plugin) ExpandVolume(ctx context.Context, req volume.ExpandVolumeRequest) (e volume.ExpandVolumeResult, err error) {
 	size, err := roundUp(req.Size)
 	if err != nil {
 		return e, err
@@ -23,7 +24,7 @@ func (p *Plugin) ExpandVolume(ctx context.Context, req volume.ExpandVolumeReques
 				return volume.Postpone(noRoom(err))
 			}
 		}
-		e = volume.Expansion{Size: max(size, v.size), NodeExpand: !v.block()}
+		e = volume.ExpandVolumeResult{Size: max(size, v.size), NodeExpand: !v.block()}
 		if err := flush(v.image()); err != nil {
 			return err
 		}
@@ -41,7 +42,7 @@ func (p *Plugin) NodeExpand(ctx context.Context, req volume.NodeExpandRequest) e
 		case err != nil:
 			return err
 		case req.Size > v.size:
-			return invalid("the volume has only %d bytes: call ExpandVolume first", v.size)
+			return builtin.Invalid("the volume has only %d bytes: call ExpandVolume first", v.size)
 		case v.block():
 			return s.disks.ResizeLoop(ctx, v.image())
 		}

@@ -27,7 +27,7 @@ func TestWithoutDisksEverythingIsAClearNo(t *testing.T) {
 	again, _ := volume.Capabilities(t.Context(), p)
 	require.Same(t, report, again)
 
-	_, err = p.CreateVolume(t.Context(), volume.CreateVolumeRequest{Name: "v", Spec: image.Spec("")})
+	_, err = p.CreateVolume(t.Context(), volume.CreateVolumeRequest{Name: "v", Spec: image.Spec("", image.Options{})})
 	require.ErrorIs(t, err, mount.ErrNoDisks)
 	require.ErrorIs(t, err, errors.ErrUnsupported)
 	require.False(t, volume.MayHaveHappened(err))
@@ -48,7 +48,7 @@ func TestImpossibleRequestsAreRefused(t *testing.T) {
 		"huge":        func(r *request) { r.Spec.Capacity = 1<<63 - 1 },
 		"two sources": func(r *request) { r.Source = volume.Source{Snapshot: "a", Volume: "b"} },
 	} {
-		req := request{Name: "v", Spec: image.Spec("")}
+		req := request{Name: "v", Spec: image.Spec("", image.Options{})}
 		spoil(&req)
 		_, err := image.New().CreateVolume(t.Context(), req)
 		require.ErrorIs(t, err, volume.ErrInvalid, name)

@@ -74,5 +74,5 @@ func (p *Plugin) Stats(ctx context.Context, req volume.StatsRequest) (volume.Sta
 		return volume.Stats{}, err
 	}
 	usage, err := s.Mounter.Usage(ctx, mount.UsageRequest{Path: req.Path})
-	return volume.Stats{Bytes: volume.Usage(usage.Bytes), Inodes: volume.Usage(usage.Inodes)}, err
+	return volume.Stats{Bytes: usage.Bytes, Inodes: usage.Inodes}, err
 }

@@ -81,10 +81,9 @@ func (r *rig) command(name string, args ...string) {
 
 // template takes a filesystem type or "block".
 func template(kind string, size int64) *volume.Spec {
-	spec := image.BlockSpec("")
+	spec := image.Spec("", image.Options{Block: true})
 	if kind != "block" {
-		spec = image.Spec("")
-		spec.FSType = kind
+		spec = image.Spec("", image.Options{FSType: kind})
 	}
 	if spec.Capacity = size; size == 0 {
 		spec.Capacity = map[string]int64{"xfs": 300 * mib, "ext4": 16 * mib, "block": mib}[kind]

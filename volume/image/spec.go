@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/volkit/volkit/internal/builtin"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -23,12 +24,22 @@ const (
 	maxSize     = 1 << 50
 )
 
-// Spec returns the spec of a filesystem volume. For CreateVolume, leave the handle empty and set Capacity.
-func Spec(handle string) *volume.Spec { return &volume.Spec{Driver: Name, Handle: handle} }
+// Options says how to use an image. The zero value is a writable filesystem.
+type Options struct {
+	// Block hands holders the device itself.
+	Block bool
+	// FSType is "xfs" or "ext4". If it is empty, CreateVolume chooses.
+	FSType       string
+	MountOptions []string
+	ReadOnly     bool
+}
 
-// BlockSpec is Spec for a raw block volume.
-func BlockSpec(handle string) *volume.Spec {
-	return &volume.Spec{Driver: Name, Handle: handle, Block: true}
+// Spec returns the spec of a volume. For CreateVolume, leave the handle empty and set the spec's Capacity.
+func Spec(handle string, opts Options) *volume.Spec {
+	return &volume.Spec{
+		Driver: Name, Handle: handle,
+		Block: opts.Block, FSType: opts.FSType, MountOptions: slices.Clone(opts.MountOptions), ReadOnly: opts.ReadOnly,
+	}
 }
 
 // check refuses a spec that can never work, whatever its handle.
@@ -37,13 +48,13 @@ func check(spec *volume.Spec) error {
 	case err != nil:
 		return err
 	case spec.Driver != Name:
-		return invalid("the spec is for %q, not %s", spec.Driver, Name)
+		return builtin.Invalid("the spec is for %q, not %s", spec.Driver, Name)
 	case spec.AccessMode == volume.ReadWriteMany:
-		return invalid("%s", oneNode)
+		return builtin.Invalid("%s", oneNode)
 	case spec.Ephemeral:
-		return invalid("an image cannot be an inline volume: create it first")
+		return builtin.Invalid("an image cannot be an inline volume: create it first")
 	case !spec.Block && !slices.Contains([]string{"", xfs, ext4}, spec.FSType):
-		return invalid("the filesystem type must be xfs, ext4 or empty, not %.64q", spec.FSType)
+		return builtin.Invalid("the filesystem type must be xfs, ext4 or empty, not %.64q", spec.FSType)
 	}
 	return checkKeys("attribute", spec.Attributes)
 }
@@ -54,7 +65,7 @@ const oneNode = "an image is a file on one node: use ReadWriteOnce, which admits
 func checkKeys(what string, m map[string]string) error {
 	for _, key := range slices.Sorted(maps.Keys(m)) {
 		if !strings.HasPrefix(key, "csi.storage.k8s.io/") && !strings.HasPrefix(key, "storage.kubernetes.io/") {
-			return invalid("unknown %s %.64q: remove it", what, key)
+			return builtin.Invalid("unknown %s %.64q: remove it", what, key)
 		}
 	}
 	return nil
@@ -75,22 +86,16 @@ func foldFSType(req volume.CreateVolumeRequest) volume.CreateVolumeRequest {
 
 func checkName(name string) error {
 	if name == "" || len(name) > volume.MaxNameSize {
-		return invalid("the name must have from 1 to %d bytes", volume.MaxNameSize)
+		return builtin.Invalid("the name must have from 1 to %d bytes", volume.MaxNameSize)
 	}
 	return nil
 }
 
 func roundUp(size int64) (int64, error) {
 	if size < 0 || size > maxSize {
-		return 0, invalid("the size must be from 0 to 1 PiB")
+		return 0, builtin.Invalid("the size must be from 0 to 1 PiB")
 	}
 	return (size + mib - 1) / mib * mib, nil
-}
-
-func invalid(format string, args ...any) error { return refuse(volume.ErrInvalid, format, args...) }
-
-func refuse(cause error, format string, args ...any) error {
-	return volume.Refuse(fmt.Errorf("%w: %s", cause, fmt.Sprintf(format, args...)))
 }
 
 // inUse is a conflict that passes when a holder leaves.

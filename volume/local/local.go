@@ -22,11 +22,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"strings"
-	"sync/atomic"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/builtin"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 	"github.com/volkit/volkit/volume/hostpath"
@@ -34,7 +33,7 @@ import (
 
 // Plugin is the local plugin. It keeps no state and needs no directory of its own.
 type Plugin struct {
-	host  atomic.Pointer[volume.VolumeHost]
+	host  builtin.Host
 	binds hostpath.Plugin // checks and binds whatever is shown as it is
 }
 
@@ -50,9 +49,8 @@ func New() *Plugin { return &Plugin{} }
 
 // Init implements volume.VolumePlugin.
 func (p *Plugin) Init(host volume.VolumeHost) error {
-	host = host.WithDefaults()
-	p.host.Store(&host)
-	return p.binds.Init(host)
+	host = host.WithDefaults() // once, so that both have the same mounter
+	return errors.Join(p.host.Init(host), p.binds.Init(host))
 }
 
 // GetPluginName returns Name.
@@ -92,7 +90,7 @@ func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest)
 	if err != nil {
 		return err
 	}
-	m, err := p.begin(ctx, req.Spec, req.StagingPath)
+	m, err := p.host.BeginOnHost(ctx, Name, req.Spec, req.StagingPath)
 	if err != nil || req.Spec.Block {
 		return err
 	}
@@ -106,16 +104,16 @@ func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest)
 	case source.Kind == mount.Missing: // a disk may yet appear
 		return volume.Postpone(fmt.Errorf("%w: there is no directory or device at %q", volume.ErrNotFound, path))
 	case source.Kind != mount.Directory:
-		return invalid("%q is a %v, not a directory or block device", path, source.Kind)
+		return builtin.Invalid("%q is a %v, not a directory or block device", path, source.Kind)
 	case len(req.MountOptions()) > 0:
-		return invalid("the directory %q takes no mount options: set them on the filesystem that it is on", path)
+		return builtin.Invalid("the directory %q takes no mount options: set them on the filesystem that it is on", path)
 	}
-	return p.binds.SetUp(ctx, volume.SetUpRequest{Spec: hostpath.Spec(path, hostpath.Directory), TargetPath: req.StagingPath})
+	return p.binds.SetUp(ctx, volume.SetUpRequest{Spec: hostpath.Spec(path, hostpath.Options{Type: hostpath.Directory}), TargetPath: req.StagingPath})
 }
 
 // UnmountDevice unmounts the staging path.
 func (p *Plugin) UnmountDevice(ctx context.Context, req volume.UnmountDeviceRequest) error {
-	m, err := p.begin(ctx, req.Spec, req.StagingPath)
+	m, err := p.host.BeginOnHost(ctx, Name, req.Spec, req.StagingPath)
 	if err != nil {
 		return err
 	}
@@ -128,14 +126,14 @@ func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 	if err != nil {
 		return err
 	}
-	source := hostpath.Spec(path, hostpath.BlockDevice)
+	source := hostpath.Spec(path, hostpath.Options{Type: hostpath.BlockDevice})
 	if !req.Spec.Block {
-		source = hostpath.Spec(req.StagingPath, hostpath.Directory)
-		m, err := p.begin(ctx, req.Spec, req.TargetPath, req.StagingPath)
+		source = hostpath.Spec(req.StagingPath, hostpath.Options{Type: hostpath.Directory})
+		m, err := p.host.BeginOnHost(ctx, Name, req.Spec, req.TargetPath, req.StagingPath)
 		if err != nil {
 			return err
 		}
-		if err := checkMounted(ctx, m, req.StagingPath, volume.ErrConflict); err != nil {
+		if err := builtin.CheckMounted(ctx, m, req.StagingPath, volume.ErrConflict); err != nil {
 			return err
 		}
 	}
@@ -144,7 +142,7 @@ func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 
 // TearDown removes the holder's bind and its mount point, and never any data.
 func (p *Plugin) TearDown(ctx context.Context, req volume.TearDownRequest) error {
-	m, err := p.begin(ctx, req.Spec, req.TargetPath)
+	m, err := p.host.BeginOnHost(ctx, Name, req.Spec, req.TargetPath)
 	if err != nil {
 		return err
 	}
@@ -153,43 +151,9 @@ func (p *Plugin) TearDown(ctx context.Context, req volume.TearDownRequest) error
 
 // Stats gives the figures of the filesystem that the volume is on, or a raw device's size.
 func (p *Plugin) Stats(ctx context.Context, req volume.StatsRequest) (volume.Stats, error) {
-	m, err := p.begin(ctx, req.Spec, req.Path)
-	if err == nil {
-		err = checkMounted(ctx, m, req.Path, volume.ErrNotFound)
-	}
+	m, err := p.host.BeginOnHost(ctx, Name, req.Spec, req.Path)
 	if err != nil {
 		return volume.Stats{}, err
 	}
-	usage, err := m.Usage(ctx, mount.UsageRequest{Path: req.Path})
-	return volume.Stats{Bytes: volume.Usage(usage.Bytes), Inodes: volume.Usage(usage.Inodes)}, volume.Postpone(err)
-}
-
-// checkMounted keeps a bare mount point from passing for the volume.
-func checkMounted(ctx context.Context, m mount.Mounter, path string, cause error) error {
-	info, err := m.Inspect(ctx, path)
-	if err == nil && !info.Mounted {
-		err = fmt.Errorf("%w: the volume is not mounted at %q", cause, path)
-	}
-	return volume.Postpone(err)
-}
-
-// begin makes the checks that all steps share. They leave out most of the
-// spec: it must be possible to undo a step that was refused.
-func (p *Plugin) begin(ctx context.Context, spec *volume.Spec, paths ...string) (mount.Mounter, error) {
-	const sep = string(filepath.Separator)
-	if !p.CanSupport(spec) {
-		return nil, invalid("the spec is nil, or not for %s", Name)
-	}
-	for _, path := range paths {
-		if !filepath.IsAbs(path) || path != filepath.Clean(path) || path == filepath.Dir(path) {
-			return nil, invalid("the target or staging path %q must be a clean absolute path below the root", path)
-		} else if strings.HasPrefix(filepath.Clean(spec.Handle)+sep, path+sep) {
-			return nil, invalid("the target or staging path %q would cover the volume itself", path)
-		}
-	}
-	host := p.host.Load()
-	if host == nil {
-		return nil, volume.Postpone(errors.New(Name + " is not initialised: call Init"))
-	}
-	return host.Mounter, volume.Postpone(ctx.Err())
+	return builtin.Stats(ctx, m, req.Path)
 }

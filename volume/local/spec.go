@@ -1,10 +1,10 @@
 package local
 
 import (
-	"fmt"
 	"path/filepath"
 	"slices"
 
+	"github.com/volkit/volkit/internal/builtin"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -37,15 +37,11 @@ func parse(spec *volume.Spec) (string, error) {
 	case err != nil:
 		return "", err
 	case spec.Driver != Name:
-		return "", invalid("the spec is for %q, not %s", spec.Driver, Name)
+		return "", builtin.Invalid("the spec is for %q, not %s", spec.Driver, Name)
 	case !filepath.IsAbs(spec.Handle):
-		return "", invalid("the handle %q must be the absolute path of a directory or block device", spec.Handle)
+		return "", builtin.Invalid("the handle %q must be the absolute path of a directory or block device", spec.Handle)
 	case len(spec.Attributes) > 0:
-		return "", invalid("a local volume takes no attributes")
+		return "", builtin.Invalid("a local volume takes no attributes")
 	}
 	return filepath.Clean(spec.Handle), nil
-}
-
-func invalid(format string, args ...any) error {
-	return volume.Refuse(fmt.Errorf("%w: %s", volume.ErrInvalid, fmt.Sprintf(format, args...)))
 }

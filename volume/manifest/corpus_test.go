@@ -66,9 +66,9 @@ func TestRealManifestsAgreeWithTheAPIServer(t *testing.T) {
 			case "CSIDriver":
 				assert.Contains(t, set.Drivers, name)
 			case "PersistentVolumeClaim":
-				claim, err := set.Claim(name)
+				id, err := set.claimID(name)
 				require.NoError(t, err)
-				assert.Positive(t, claim.Size)
+				assert.Positive(t, set.claims[id].Size)
 			default:
 				if _, err := set.Spec(name); row[3] == "rejected" {
 					assert.ErrorContains(t, err, "no volume type")

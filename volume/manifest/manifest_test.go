@@ -92,9 +92,7 @@ func TestEveryFieldArrives(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, &volume.Spec{Name: "share", Driver: "volkit/nfs", Handle: "[2001:db8::1]:/media", ReadOnly: true,
 		AccessMode: volume.ReadWriteMany, Capacity: 1288490189}, spec)
-	c, err := set.Claim("media")
-	require.NoError(t, err)
-	assert.Equal(t, Claim{Name: "media", Namespace: "default", NoClass: true, Size: 1 << 30, AccessMode: volume.ReadWriteMany, Volume: "share"}, c)
+	assert.Equal(t, claim{Name: "media", Namespace: "default", NoClass: true, Size: 1 << 30, AccessMode: volume.ReadWriteMany}, set.claims["default/media"])
 }
 
 func TestBuiltInVolumesAndClaimSources(t *testing.T) {
@@ -110,11 +108,10 @@ func TestBuiltInVolumesAndClaimSources(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, want, got)
 	}
-	c, err := set.Claim("c")
-	require.NoError(t, err)
+	c := set.claims["default/c"]
 	c.Annotations = nil
-	assert.Equal(t, Claim{Name: "c", Namespace: "default", Class: "old", AttributesClass: "gold", Size: 1 << 30, Block: true,
-		Source: Source{APIGroup: "snapshot.storage.k8s.io", Kind: "VolumeSnapshot", Name: "s"}}, c)
+	assert.Equal(t, claim{Name: "c", Namespace: "default", Class: "old", AttributesClass: "gold", Size: 1 << 30, Block: true,
+		Source: dataSource{APIGroup: "snapshot.storage.k8s.io", Kind: "VolumeSnapshot", Name: "s"}}, c)
 }
 
 func TestWhatCannotBeServedFailsAlone(t *testing.T) {

@@ -35,45 +35,12 @@ func newSet() *Set {
 	}
 }
 
-// Claim is a PersistentVolumeClaim: a request for a volume.
-type Claim struct {
-	Name, Namespace string
-	Annotations     map[string]string
-	// Class is empty for the default class, unless NoClass is set.
-	Class string
-	// NoClass says that storageClassName is "", which asks for an existing volume.
-	NoClass bool
-	// Selector says that the claim picks an existing volume by its labels.
-	Selector        bool
-	AttributesClass string
-	// Size is in bytes.
-	Size int64
-	// AccessMode is the widest of those listed that allows writing.
-	AccessMode volume.AccessMode
-	Block      bool
-	// Source is zero for an empty volume.
-	Source Source
-	// Volume names the PersistentVolume that it is bound to, if any.
-	Volume string
-}
-
-// Source is the object that a claim's content comes from. Kind is "PersistentVolumeClaim"
-// or "VolumeSnapshot", unless APIGroup is another project's. An empty Namespace is the claim's.
-type Source struct{ APIGroup, Kind, Namespace, Name string }
-
-type claim struct {
-	Claim
-	uid string
-}
-
-// Spec returns a new spec for a PersistentVolume or, failing that, for the volume of the claim that
-// [Set.Claim] finds. The error wraps volume.ErrNotFound only if nothing has the name,
+// Spec returns a new spec for a PersistentVolume or, failing that, for the volume of a bound claim.
+// A claim is "namespace/name"; a name alone means the one in "default", else the only one of that name.
+// The error wraps volume.ErrNotFound only if nothing has the name,
 // and errors.ErrUnsupported for a volume type or a node affinity that volkit cannot serve.
 func (s *Set) Spec(name string) (*volume.Spec, error) {
 	if _, ok := s.volumes[name]; !ok {
-		if _, ok := s.claims[name]; !ok && s.namesakes[name] == nil {
-			return nil, notFound("volume or claim", name, s.VolumeNames())
-		}
 		id, err := s.claimID(name)
 		if err == nil {
 			name, err = s.bound(id)
@@ -110,20 +77,6 @@ func (s *Set) VolumeNames() []string {
 	return names
 }
 
-// Claim returns the claim "namespace/name". A name alone means the claim in "default", else the only one of that name.
-func (s *Set) Claim(name string) (Claim, error) {
-	id, err := s.claimID(name)
-	if err != nil {
-		return Claim{}, err
-	}
-	c := s.claims[id].Claim
-	c.Annotations = maps.Clone(c.Annotations)
-	if bound, err := s.bound(id); err == nil {
-		c.Volume = bound
-	}
-	return c, nil
-}
-
 func (s *Set) claimID(name string) (string, error) {
 	for _, id := range []string{name, defaultNamespace + "/" + name} {
 		if _, ok := s.claims[id]; ok {
@@ -132,7 +85,7 @@ func (s *Set) claimID(name string) (string, error) {
 	}
 	switch ids := s.namesakes[name]; len(ids) {
 	case 0:
-		return "", notFound("claim", name, slices.Sorted(maps.Keys(s.namesakes)))
+		return "", s.notFound(name)
 	case 1:
 		return ids[0], nil
 	default:
@@ -167,10 +120,10 @@ func (s *Set) bound(id string) (string, error) {
 	}
 }
 
-func notFound(what, name string, among []string) error {
+func (s *Set) notFound(name string) error {
 	hint := ""
-	if near := suggest.Nearest(name, among); near != "" {
+	if near := suggest.Nearest(name, s.VolumeNames()); near != "" {
 		hint = fmt.Sprintf(": did you mean %q?", near)
 	}
-	return volume.Refuse(fmt.Errorf("%s %q: %w in the manifests%s", what, name, volume.ErrNotFound, hint))
+	return fmt.Errorf("volume or claim %q: %w in the manifests%s", name, volume.ErrNotFound, hint)
 }

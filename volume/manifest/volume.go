@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -13,9 +12,6 @@ import (
 	"github.com/volkit/volkit/volume/local"
 	"github.com/volkit/volkit/volume/nfs"
 )
-
-// maxLabels bounds the labels of all the places that a node affinity expands to.
-const maxLabels = 1024
 
 // persistentVolume is a volume as read. Its affinity is expanded only when its spec is asked for.
 type persistentVolume struct {
@@ -107,7 +103,7 @@ func csiSpec(v value) *volume.Spec {
 func hostPathSpec(v value) *volume.Spec {
 	m := v.fields("path", "type")
 	typ := m.get("type").oneOf("DirectoryOrCreate", "Directory", "FileOrCreate", "File", "Socket", "CharDevice", "BlockDevice")
-	return hostpath.Spec(m.get("path").required().text(), hostpath.Type(typ))
+	return hostpath.Spec(m.get("path").required().text(), hostpath.Options{Type: hostpath.Type(typ)})
 }
 
 func nfsSpec(v value) *volume.Spec {
@@ -158,128 +154,4 @@ func (v value) accessMode() volume.AccessMode {
 // className lets the old annotation win, as Kubernetes does.
 func (o object) className(spec mapping) string {
 	return cmp.Or(o.annotations["volume.beta.kubernetes.io/storage-class"], spec.get("storageClassName").name())
-}
-
-// term gives the values allowed for each label. A node must satisfy every key.
-type term map[string][]string
-
-// require narrows the term by an expression's key and values.
-func (t term) require(expr mapping) {
-	key, values := expr.get("key").required().text(), []string{}
-	for _, item := range expr.get("values").list() {
-		values = append(values, item.text())
-	}
-	if len(values) == 0 {
-		expr.get("values").fail("is required: list at least one")
-	}
-	slices.Sort(values)
-	values = slices.Compact(values)
-	if before, again := t[key]; again {
-		values = slices.DeleteFunc(values, func(s string) bool {
-			_, found := slices.BinarySearch(before, s)
-			return !found
-		})
-	}
-	t[key] = values
-}
-
-// places counts the term's combinations, stopping just past maxLabels.
-func (t term) places() int {
-	n := min(len(t), 1) // in Kubernetes an empty term matches no node
-	for _, values := range t {
-		n = min(n*min(len(values), maxLabels+1), maxLabels+1)
-	}
-	return n
-}
-
-func readAffinity(v value, refuse func(error, value, string)) []term {
-	required := v.fields("required").get("required")
-	var terms []term
-	labels := 0
-	for _, item := range required.fields("nodeSelectorTerms").get("nodeSelectorTerms").list() {
-		m, t := item.fields("matchExpressions", "matchFields"), term{}
-		if fields := m.get("matchFields"); len(fields.list()) > 0 {
-			refuse(errors.ErrUnsupported, fields, "a topology has only labels: use matchExpressions on kubernetes.io/hostname")
-		}
-		for _, item := range m.get("matchExpressions").list() {
-			expr := item.fields("key", "operator", "values")
-			operator := expr.get("operator")
-			if name := operator.required().oneOf("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"); name == "In" {
-				t.require(expr)
-			} else {
-				refuse(errors.ErrUnsupported, operator, "a topology cannot express "+name+": list the values that are allowed, with In")
-			}
-		}
-		if n := t.places(); n > 0 {
-			terms, labels = append(terms, t), min(labels+n*min(len(t), maxLabels+1), maxLabels+1)
-		}
-	}
-	if labels > maxLabels {
-		refuse(volume.ErrInvalid, required, fmt.Sprintf("its combinations pass the limit of %d labels: list fewer values", maxLabels))
-	} else if required.present() && labels == 0 {
-		refuse(volume.ErrInvalid, required, "matches no node: mend it or remove it")
-	}
-	return terms
-}
-
-// topology lists every combination of values that the terms allow.
-func topology(terms []term) []map[string]string {
-	var all []map[string]string
-	for _, t := range terms {
-		keys := slices.Sorted(maps.Keys(t))
-		for n := range t.places() {
-			place := make(map[string]string, len(t))
-			for _, key := range keys {
-				place[key], n = t[key][n%len(t[key])], n/len(t[key])
-			}
-			all = append(all, place)
-		}
-	}
-	return all
-}
-
-func readClaim(o object) {
-	m := o.get("spec").required().fields("accessModes", "selector", "resources", "volumeName", "storageClassName", "volumeMode",
-		"dataSource", "dataSourceRef", "volumeAttributesClassName")
-	requests := m.get("resources").fields("requests", "limits", "claims").get("requests").fields("storage")
-	c := claim{uid: o.uid, Claim: Claim{
-		Name:            o.name,
-		Namespace:       o.namespace,
-		Annotations:     o.annotations,
-		Class:           o.className(m),
-		NoClass:         m.get("storageClassName").present() && o.className(m) == "",
-		AttributesClass: m.get("volumeAttributesClassName").name(),
-		Size:            requests.get("storage").required().size(),
-		AccessMode:      m.get("accessModes").accessMode(),
-		Block:           m.get("volumeMode").block(),
-		Selector:        len(m.get("selector").fields("matchLabels", "matchExpressions").entries) > 0,
-		Volume:          m.get("volumeName").name(),
-		Source:          m.get("dataSource").source(),
-	}}
-	if ref := m.get("dataSourceRef"); ref.present() {
-		source := ref.source()
-		if c.Source != (Source{}) && c.Source != source {
-			ref.fail("differs from dataSource: keep one")
-		}
-		c.Source = source
-	}
-	if s, id := o.r.set, o.namespace+"/"+o.name; o.isNew(c) {
-		s.claims[id] = c
-		s.namesakes[o.name] = append(s.namesakes[o.name], id)
-	}
-}
-
-func (v value) source() Source {
-	if !v.present() {
-		return Source{}
-	}
-	m := v.fields("apiGroup", "kind", "name", "namespace")
-	s := Source{m.get("apiGroup").name(), m.get("kind").required().text(), m.get("namespace").name(), m.get("name").required().text()}
-	switch {
-	case s.APIGroup == "snapshot.storage.k8s.io":
-		m.get("kind").oneOf("VolumeSnapshot")
-	case s.APIGroup == "" && m.get("kind").oneOf("PersistentVolumeClaim", "VolumeSnapshot") == "VolumeSnapshot":
-		s.APIGroup = "snapshot.storage.k8s.io"
-	}
-	return s
 }

@@ -18,10 +18,9 @@ import (
 	"fmt"
 	"io/fs"
 	"os/exec"
-	"path/filepath"
-	"sync/atomic"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/builtin"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -30,7 +29,7 @@ const fsType = "nfs"
 
 // Plugin is the NFS plugin. It keeps no state and needs no directory of its own.
 type Plugin struct {
-	host atomic.Pointer[volume.VolumeHost]
+	host builtin.Host
 }
 
 var _ interface {
@@ -44,11 +43,7 @@ var _ interface {
 func New() *Plugin { return &Plugin{} }
 
 // Init implements volume.VolumePlugin.
-func (p *Plugin) Init(host volume.VolumeHost) error {
-	host = host.WithDefaults()
-	p.host.Store(&host)
-	return nil
-}
+func (p *Plugin) Init(host volume.VolumeHost) error { return p.host.Init(host) }
 
 // GetPluginName returns Name.
 func (*Plugin) GetPluginName() string { return Name }
@@ -87,14 +82,14 @@ func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest)
 	if err := checkOptions(options); err != nil {
 		return err
 	}
-	m, err := p.begin(ctx, req.Spec, req.StagingPath)
+	m, err := p.host.Begin(ctx, Name, req.Spec, req.StagingPath)
 	if err != nil {
 		return err
 	}
 	err = mount.EnsureMount(ctx, m, mount.MountRequest{Source: export, Target: req.StagingPath, FSType: fsType, Options: options})
 	switch {
 	case errors.Is(err, fs.ErrInvalid):
-		return invalid("%v", err)
+		return builtin.Invalid("%v", err)
 	case err != nil && ctx.Err() == nil && !hasHelper():
 		// Not checked beforehand: the Mounter may be a fake, or run the helper elsewhere.
 		return fmt.Errorf("mount.nfs is missing: install the package nfs-common (Debian, Ubuntu) or nfs-utils: %w", err)
@@ -114,7 +109,7 @@ func hasHelper() bool {
 
 // UnmountDevice unmounts the export.
 func (p *Plugin) UnmountDevice(ctx context.Context, req volume.UnmountDeviceRequest) error {
-	m, err := p.begin(ctx, req.Spec, req.StagingPath)
+	m, err := p.host.Begin(ctx, Name, req.Spec, req.StagingPath)
 	if err != nil {
 		return err
 	}
@@ -126,11 +121,11 @@ func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 	if _, err := parse(req.Spec); err != nil {
 		return err
 	}
-	m, err := p.begin(ctx, req.Spec, req.TargetPath, req.StagingPath)
+	m, err := p.host.Begin(ctx, Name, req.Spec, req.TargetPath, req.StagingPath)
 	if err != nil {
 		return err
 	}
-	if err := checkMounted(ctx, m, req.StagingPath, volume.ErrConflict); err != nil {
+	if err := builtin.CheckMounted(ctx, m, req.StagingPath, volume.ErrConflict); err != nil {
 		return err
 	}
 	return mount.EnsureBind(ctx, m, mount.BindRequest{Source: req.StagingPath, Target: req.TargetPath, ReadOnly: req.IsReadOnly()})
@@ -138,7 +133,7 @@ func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 
 // TearDown removes the holder's bind and its mount point.
 func (p *Plugin) TearDown(ctx context.Context, req volume.TearDownRequest) error {
-	m, err := p.begin(ctx, req.Spec, req.TargetPath)
+	m, err := p.host.Begin(ctx, Name, req.Spec, req.TargetPath)
 	if err != nil {
 		return err
 	}
@@ -147,40 +142,9 @@ func (p *Plugin) TearDown(ctx context.Context, req volume.TearDownRequest) error
 
 // Stats gives the server's figures for the filesystem that the export is on.
 func (p *Plugin) Stats(ctx context.Context, req volume.StatsRequest) (volume.Stats, error) {
-	m, err := p.begin(ctx, req.Spec, req.Path)
-	if err == nil {
-		err = checkMounted(ctx, m, req.Path, volume.ErrNotFound)
-	}
+	m, err := p.host.Begin(ctx, Name, req.Spec, req.Path)
 	if err != nil {
 		return volume.Stats{}, err
 	}
-	usage, err := m.Usage(ctx, mount.UsageRequest{Path: req.Path})
-	return volume.Stats{Bytes: volume.Usage(usage.Bytes), Inodes: volume.Usage(usage.Inodes)}, volume.Postpone(err)
-}
-
-// checkMounted keeps a bare directory of this node from passing for the export.
-func checkMounted(ctx context.Context, m mount.Mounter, path string, cause error) error {
-	info, err := m.Inspect(ctx, path)
-	if err == nil && !info.Mounted {
-		err = fmt.Errorf("%w: the export is not mounted at %q", cause, path)
-	}
-	return volume.Postpone(err)
-}
-
-// begin makes the checks that all steps share. They leave out most of the
-// spec: it must be possible to undo a step that was refused.
-func (p *Plugin) begin(ctx context.Context, spec *volume.Spec, paths ...string) (mount.Mounter, error) {
-	if !p.CanSupport(spec) {
-		return nil, invalid("the spec is nil, or not for %s", Name)
-	}
-	for _, path := range paths {
-		if !filepath.IsAbs(path) || path != filepath.Clean(path) || path == filepath.Dir(path) {
-			return nil, invalid("the target or staging path %q must be a clean absolute path below the root", path)
-		}
-	}
-	host := p.host.Load()
-	if host == nil {
-		return nil, volume.Postpone(errors.New(Name + " is not initialised: call Init"))
-	}
-	return host.Mounter, volume.Postpone(ctx.Err())
+	return builtin.Stats(ctx, m, req.Path)
 }

@@ -1,7 +1,6 @@
 package nfs
 
 import (
-	"fmt"
 	"net/netip"
 	"path"
 	"regexp"
@@ -9,6 +8,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/volkit/volkit/internal/builtin"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -46,17 +46,17 @@ func parse(spec *volume.Spec) (string, error) {
 	server, ok := parseServer(server)
 	switch {
 	case spec.Driver != Name:
-		return "", invalid("the spec is for %q, not %s", spec.Driver, Name)
+		return "", builtin.Invalid("the spec is for %q, not %s", spec.Driver, Name)
 	case !found || strings.ContainsFunc(dir, unicode.IsControl):
-		return "", invalid(`the handle %q must be "server:/path", without control characters`, spec.Handle)
+		return "", builtin.Invalid(`the handle %q must be "server:/path", without control characters`, spec.Handle)
 	case !ok:
-		return "", invalid(`the server in %q must be one host name or IP address: a port goes in the mount option "port"`, spec.Handle)
+		return "", builtin.Invalid(`the server in %q must be one host name or IP address: a port goes in the mount option "port"`, spec.Handle)
 	case spec.Block:
-		return "", invalid("an NFS export cannot be a block device")
+		return "", builtin.Invalid("an NFS export cannot be a block device")
 	case len(spec.Attributes) > 0:
-		return "", invalid("an NFS volume takes no attributes: the handle names the server and the path")
+		return "", builtin.Invalid("an NFS volume takes no attributes: the handle names the server and the path")
 	case spec.FSType != "" && spec.FSType != fsType:
-		return "", invalid(`the filesystem type must be empty or %q: a version goes in the mount option "nfsvers"`, fsType)
+		return "", builtin.Invalid(`the filesystem type must be empty or %q: a version goes in the mount option "nfsvers"`, fsType)
 	}
 	return server + ":" + path.Clean("/"+dir), checkOptions(spec.MountOptions)
 }
@@ -75,15 +75,11 @@ func parseServer(server string) (string, bool) {
 func checkOptions(options []string) error {
 	for i, option := range options {
 		if !oneOption.MatchString(option) {
-			return invalid(`mount option %d must be one "name" or "name=value", without a comma, space, quote or leading dash`, i+1)
+			return builtin.Invalid(`mount option %d must be one "name" or "name=value", without a comma, space, quote or leading dash`, i+1)
 		}
 		if option == "bg" {
-			return invalid("mount option %d lets the helper report success before it has mounted: remove it", i+1)
+			return builtin.Invalid("mount option %d lets the helper report success before it has mounted: remove it", i+1)
 		}
 	}
 	return nil
-}
-
-func invalid(format string, args ...any) error {
-	return volume.Refuse(fmt.Errorf("%w: %s", volume.ErrInvalid, fmt.Sprintf(format, args...)))
 }

@@ -88,7 +88,7 @@ func (p spoilt) ListVolumes(ctx context.Context, req volume.ListVolumesRequest) 
 	return list, err
 }
 
-func (p spoilt) ExpandVolume(ctx context.Context, req volume.ExpandVolumeRequest) (volume.Expansion, error) {
+func (p spoilt) ExpandVolume(ctx context.Context, req volume.ExpandVolumeRequest) (volume.ExpandVolumeResult, error) {
 	e, err := p.full.ExpandVolume(ctx, req)
 	switch p.flaw {
 	case "forgets the filesystem":
@@ -139,7 +139,7 @@ func (p spoilt) ListSnapshots(ctx context.Context, req volume.ListSnapshotsReque
 func (p spoilt) Stats(ctx context.Context, req volume.StatsRequest) (volume.Stats, error) {
 	switch p.flaw {
 	case "swaps its figures":
-		return volume.Stats{Bytes: volume.Usage{Total: 1, Used: 9}}, nil
+		return volume.Stats{Bytes: volume.Amount{Total: 1, Used: 9}}, nil
 	case "measures nothing":
 		return volume.Stats{}, nil
 	}

@@ -102,7 +102,7 @@ func checkListSnapshots(r *rig) {
 
 // expand grows the storage, twice over, and reports whether the node has to follow.
 func (v *vol) expand(size int64) (onNode bool) {
-	var got volume.Expansion
+	var got volume.ExpandVolumeResult
 	for range 2 {
 		v.r.do(v.expansion(size, &got))
 		if got.Size != 0 && got.Size < size {
@@ -140,7 +140,7 @@ func checkExpand(r *rig) {
 	h.release()
 
 	r.scene = "after ExpandVolume was asked for the old size"
-	var got volume.Expansion
+	var got volume.ExpandVolumeResult
 	// A refusal is as good as doing nothing.
 	if r.try(r.ctx, h.expansion(small, &got)) == nil && got.Size != 0 && got.Size < h.spec.Capacity {
 		r.failf("the volume shrank from %d bytes to %d", h.spec.Capacity, got.Size)
@@ -159,7 +159,7 @@ func checkExpandOnline(r *rig) {
 	willing := func(s step) bool { return h.answer(capability.ExpandOnline).Verdict == capability.Yes || r.allowed(s) }
 	h.acquire()
 	text, before, size := h.write("the holder", "kept"), h.stats().Bytes.Total, 2*h.size()
-	var first volume.Expansion
+	var first volume.ExpandVolumeResult
 	if willing(h.expansion(size, &first)) {
 		if onNode := h.expand(size) || first.NodeExpand; !onNode {
 			h.grew(before, text)
@@ -244,12 +244,12 @@ func checkStats(r *rig) {
 	h.acquire()
 	text := h.write("the holder", "counted")
 	stats := h.stats()
-	for _, u := range []volume.Usage{stats.Bytes, stats.Inodes} {
+	for _, u := range []volume.Amount{stats.Bytes, stats.Inodes} {
 		if min(u.Total, u.Used, u.Available) < 0 || u.Total > 0 && max(u.Used, u.Available) > u.Total {
 			r.failf("Stats returned figures that cannot be: %+v", stats)
 		}
 	}
-	if text != "" && stats.Bytes == (volume.Usage{}) {
+	if text != "" && stats.Bytes == (volume.Amount{}) {
 		r.failf("Stats returned no bytes for a volume that holds data")
 	}
 	if h.spec.Block && stats.Bytes.Total < h.spec.Capacity {

@@ -187,15 +187,15 @@ func (p provisioner) ListVolumes(ctx context.Context, _ volume.ListVolumesReques
 	}))
 }
 
-func (p provisioner) ExpandVolume(ctx context.Context, req volume.ExpandVolumeRequest) (volume.Expansion, error) {
-	var got volume.Expansion
+func (p provisioner) ExpandVolume(ctx context.Context, req volume.ExpandVolumeRequest) (volume.ExpandVolumeResult, error) {
+	var got volume.ExpandVolumeResult
 	return answer(&got, p.serve(ctx, capability.Expand, Call{Method: "ExpandVolume", Request: req}, req.Spec, nil, func(fl *flight) error {
 		rec, err := fl.loadVolume(req.Spec)
 		if err != nil {
 			return err
 		}
 		rec.Volume.Size = max(rec.Volume.Size, req.Size)
-		got = volume.Expansion{Size: rec.Volume.Size, NodeExpand: true}
+		got = volume.ExpandVolumeResult{Size: rec.Volume.Size, NodeExpand: true}
 		return fl.save(fl.Handle, rec)
 	}))
 }
@@ -274,7 +274,7 @@ func (p provisioner) Stats(ctx context.Context, req volume.StatsRequest) (volume
 			return err
 		}
 		usage, err := fl.host.Mounter.Usage(fl.ctx, mount.UsageRequest{Path: fl.Path, Walk: true})
-		got.Bytes = volume.Usage{Total: rec.NodeSize, Used: usage.Bytes.Used, Available: max(0, rec.NodeSize-usage.Bytes.Used)}
+		got.Bytes = volume.Amount{Total: rec.NodeSize, Used: usage.Bytes.Used, Available: max(0, rec.NodeSize-usage.Bytes.Used)}
 		return err
 	}))
 }

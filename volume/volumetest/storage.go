@@ -132,7 +132,7 @@ func (v *vol) deletion() step {
 	})
 }
 
-func (v *vol) expansion(size int64, got *volume.Expansion) step {
+func (v *vol) expansion(size int64, got *volume.ExpandVolumeResult) step {
 	return v.step("ExpandVolume", func(ctx context.Context, spec *volume.Spec) (err error) {
 		*got, err = v.r.plugin.(volume.Expandable).ExpandVolume(ctx, volume.ExpandVolumeRequest{Spec: spec, Size: size, Secret: v.r.secret()})
 		return err

@@ -134,7 +134,7 @@ var (
 	ruleList = rule{"list", "a list shows what exists and matches, once each",
 		"read the list from the storage on each call, to its last page, and apply the request's filters"}
 	ruleExpand = rule{"expand", "a volume grows to at least the size asked for, keeps its data and never shrinks",
-		"resize only upwards and return the real size; set Expansion.NodeExpand if the filesystem must follow, and grow that in NodeExpand or while staging"}
+		"resize only upwards and return the real size; set ExpandVolumeResult.NodeExpand if the filesystem must follow, and grow that in NodeExpand or while staging"}
 	ruleOnline = rule{"online expansion", "a plugin that claims expand-online grows a volume that is in use",
 		"grow the mounted filesystem in NodeExpand, or have Capabilities answer no to expand-online, for one filesystem or all"}
 	ruleSnapshot = rule{"snapshot", "each name gives one snapshot of its own, and deleting one that does not exist succeeds",
