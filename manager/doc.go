@@ -5,6 +5,10 @@
 // first holder of a volume has it attached and staged, each holder has it published, and the
 // last to leave has it unstaged and detached.
 //
+// An agent calls [Manager.Prune] when it starts, to release what dead workloads held, and then
+// [Manager.Run], which repairs and retries. [Manager.Create] and its kin provision volumes
+// as [Config.Classes] allow.
+//
 // Three rules make that safe:
 //
 //   - The intent is on disk before any call, so after a crash the manager knows what it may owe.

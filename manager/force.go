@@ -19,6 +19,8 @@ const forcedStepTimeout = 10 * time.Second
 // nothing that the plugin left. A volume that may still be in use is not detached, so the driver
 // may go on believing it attached here. Only an in-process plugin that ignores its context can
 // hold a forced release up, until its call returns or the manager is opened again.
+//
+// For what it does to a delete, see [Manager.Delete].
 func Force() ReleaseOption { return func(o *releaseOptions) { o.force = true } }
 
 // force is release that goes on after errors.

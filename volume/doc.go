@@ -11,6 +11,9 @@
 // succeeded, and an inverse may arrive after a step that half finished or never started,
 // in a process that did not see that step.
 //
+// Creating, growing and snapshotting volumes are further optional interfaces, such as [Provisioner];
+// [Capabilities] tells which a plugin has. Package volumetest checks a plugin against this contract.
+//
 // An error says how far a step got. A plain error means that it may have happened, so the
 // caller owes its inverse. [Refuse] and [Postpone] mark a step that certainly did nothing.
 package volume
