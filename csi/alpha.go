@@ -56,6 +56,9 @@ func (p *Plugin) Health(ctx context.Context, req volume.StatsRequest) (volume.He
 			VolumePublishPath: req.Path,
 			StagingTargetPath: req.StagingPath,
 		}, &reply, subject{spec: req.Spec})
+		if err == nil && reply.GetVolumeHealth() == nil {
+			return badReply("it has no volume health")
+		}
 		health = healthOf(reply.GetVolumeHealth())
 		return err
 	})

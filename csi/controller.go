@@ -3,6 +3,7 @@ package csi
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
@@ -42,6 +43,10 @@ func (p *Plugin) Attach(ctx context.Context, req volume.AttachRequest) (volume.A
 			Secrets:          req.Secret,
 			VolumeContext:    attributes(req.Spec),
 		}, &reply, about)
+		if err == nil && checkMap("", reply.GetPublishContext()) != nil {
+			// Every later step would refuse it, Detach too.
+			return badReply(fmt.Sprintf("its publish context has more than %d bytes", volume.MaxMapSize))
+		}
 		if err == nil {
 			attachment = volume.Attachment{NodeID: nodeID, PublishContext: reply.GetPublishContext()}
 		}

@@ -23,7 +23,13 @@
 //
 // The plugin also creates, deletes, expands, modifies, snapshots, lists, and reports usage and health. Unlike
 // a step, such a call fails with errors.ErrUnsupported if the driver does not advertise it, and nothing is sent.
-// Sizes and sources are returned as the driver gave them. Lists follow every page.
+// A create or an expansion returns the size and source as the driver gave them; any other negative figure
+// becomes 0. Lists follow every page, begin again if the driver rejects a token, and fail if the pages lead nowhere.
+//
+// # Limits
+//
+// Names keep to CSI's 128 bytes, and a spec's mount options to its 4 KiB. Ids and maps have the wider limits of
+// package volume, since tokens and certificates outgrow CSI's. An id or publish context past those fails its call.
 //
 // # Capabilities
 //
@@ -62,7 +68,8 @@
 //	CANCELED                            context.Canceled          no         no
 //	any other                                                     no         no
 //
-// RESOURCE_EXHAUSTED has NoEffect on an attach and on a create.
+// RESOURCE_EXHAUSTED has NoEffect on an attach and on a create; from gRPC, for an oversized message, it reads
+// as any other code. FAILED_PRECONDITION is Permanent on a node expansion and on creating a group snapshot.
 //
 // The request's secrets and tokens are masked in the driver's message, and so are its mount
 // options and its attribute, parameter and publish context values of 8 bytes or more.

@@ -113,14 +113,24 @@ var takesRoom = map[string]bool{
 	pb.GroupController_CreateVolumeGroupSnapshot_FullMethodName: true,
 }
 
+// noRetry has the calls that CSI forbids repeating as they are after FAILED_PRECONDITION.
+var noRetry = map[string]bool{
+	pb.Node_NodeExpandVolume_FullMethodName:                     true,
+	pb.GroupController_CreateVolumeGroupSnapshot_FullMethodName: true,
+}
+
 // replyError is the failure of a call that was sent.
 func replyError(method string, st *status.Status, about subject) error {
 	f := replies[st.Code()]
 	f.code = st.Code()
 	f.text = fmt.Sprintf("%v: %s", f.code, about.scrub(st.Message()))
-	if f.code == codes.ResourceExhausted && takesRoom[method] {
-		// There is no room, unless this is gRPC dropping the oversized reply to a call that worked.
-		f.noEffect = !strings.Contains(st.Message(), "larger than max")
+	switch {
+	case f.code == codes.ResourceExhausted && strings.Contains(st.Message(), "larger than max"):
+		f.cause = nil // not a want of room: gRPC dropped a message, maybe the reply to a call that worked
+	case f.code == codes.ResourceExhausted:
+		f.noEffect = takesRoom[method]
+	case f.code == codes.FailedPrecondition:
+		f.permanent = noRetry[method]
 	}
 	return &f
 }

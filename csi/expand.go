@@ -72,12 +72,9 @@ func (p *Plugin) NodeExpand(ctx context.Context, req volume.NodeExpandRequest) e
 		if req.Size < 0 {
 			return invalid("the new size must not be negative")
 		}
-		var staging string
-		if caps.stagesFor(req.Spec) {
-			staging = req.StagingPath
-			if err := checkPath("StagingPath", staging); err != nil {
-				return err
-			}
+		staging, err := caps.staging(req.Spec, req.StagingPath)
+		if err != nil {
+			return err
 		}
 		return s.invoke(ctx, method, withSecret(&pb.NodeExpandVolumeRequest{
 			VolumeId:          req.Spec.Handle,

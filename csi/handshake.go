@@ -178,9 +178,12 @@ func (s *session) askNodeInfo(ctx context.Context) (nodeInfo, error) {
 		Topology:   reply.GetAccessibleTopology().GetSegments(),
 		MaxVolumes: max(reply.GetMaxVolumesPerNode(), 0),
 	}}
-	if err == nil && node.ID == "" {
-		// An empty id would detach the volume from every node.
+	switch {
+	case err != nil:
+	case node.ID == "": // it would detach the volume from every node
 		node.noID = s.link.unavailable(errors.New("NodeGetInfo gave no node id"))
+	case len(node.ID) > volume.MaxNameSize: // Detach would refuse it
+		node.ID, node.noID = "", s.link.unavailable(fmt.Errorf("NodeGetInfo gave a node id of %d bytes", len(node.ID)))
 	}
 	return node, err
 }

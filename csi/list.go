@@ -3,6 +3,7 @@ package csi
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
@@ -19,6 +20,8 @@ const (
 	maxPage = 256 << 20
 	// maxRestarts is how often a list begins again because the driver rejects its own token.
 	maxRestarts = 2
+	// maxBarren is how many pages in a row may bring nothing new. A driver that filters its pages gives some.
+	maxBarren = 1000
 )
 
 // ListVolumes calls ListVolumes for every page.
@@ -30,7 +33,9 @@ func (p *Plugin) ListVolumes(ctx context.Context, _ volume.ListVolumesRequest) (
 			var reply pb.ListVolumesResponse
 			err := s.invoke(ctx, method, &pb.ListVolumesRequest{StartingToken: token}, &reply, subject{}, grpc.MaxCallRecvMsgSize(maxPage))
 			for _, e := range reply.GetEntries() {
-				add(e.GetVolume().GetVolumeId(), volumeOf(e.GetVolume()))
+				v := volumeOf(e.GetVolume())
+				v.Size = max(v.Size, 0)
+				add(v.Handle, v)
 			}
 			return reply.GetNextToken(), err
 		})
@@ -76,7 +81,8 @@ func pages[T any](page func(token string, add func(id string, entry T)) (next st
 			all = append(all, entry)
 		}
 	}
-	for token, restarts := "", 0; ; {
+	for token, restarts, barren := "", 0, 0; ; barren++ {
+		before := len(all)
 		next, err := page(token, add)
 		switch {
 		case status.Code(err) == codes.Aborted && token != "" && restarts < maxRestarts:
@@ -90,6 +96,10 @@ func pages[T any](page func(token string, add func(id string, entry T)) (next st
 			return all, nil
 		case tokens[next]:
 			return nil, badReply("it repeats a page token, so the list would never end")
+		case len(all) > before:
+			barren = 0
+		case barren >= maxBarren:
+			return nil, badReply(fmt.Sprintf("%d pages in a row bring nothing new, so the list may never end", maxBarren))
 		}
 		token, tokens[next] = next, true
 	}

@@ -17,6 +17,14 @@ func (c nodeCaps) stages() bool { return c[pb.NodeServiceCapability_RPC_STAGE_UN
 
 func (c nodeCaps) stagesFor(spec *volume.Spec) bool { return c.stages() && !spec.Ephemeral }
 
+// staging checks path and returns it, or "" for a volume that is not staged.
+func (c nodeCaps) staging(spec *volume.Spec, path string) (string, error) {
+	if !c.stagesFor(spec) {
+		return "", nil
+	}
+	return path, checkPath("StagingPath", path)
+}
+
 func (c nodeCaps) mountGroup() bool { return c[pb.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP] }
 
 // capability builds the one for both stage and publish, which some drivers compare.
@@ -104,12 +112,9 @@ func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 		if err != nil {
 			return err
 		}
-		var staging string
-		if caps.stagesFor(req.Spec) {
-			staging = req.StagingPath
-			if err := checkPath("StagingPath", staging); err != nil {
-				return err
-			}
+		staging, err := caps.staging(req.Spec, req.StagingPath)
+		if err != nil {
+			return err
 		}
 		about.options, about.tokens = req.MountOptions(), req.Tokens
 		capability, err := caps.capability(req.Spec, about.options, req.FSGroup)

@@ -3,15 +3,16 @@ package csi
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"path"
 	"path/filepath"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/csi/internal/wire"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -50,6 +51,8 @@ func (p *Plugin) checkSpec(spec *volume.Spec) error {
 	return err
 }
 
+const maxMountFlags = 4 << 10
+
 // checkNewSpec is checkSpec for a volume that need not exist.
 func (p *Plugin) checkNewSpec(spec *volume.Spec) error {
 	switch err := spec.Validate(); {
@@ -59,6 +62,8 @@ func (p *Plugin) checkNewSpec(spec *volume.Spec) error {
 		return refused(err)
 	case spec.Driver != p.name:
 		return invalid("the spec is for driver %q, not %q", spec.Driver, p.name)
+	case !spec.Block && len(strings.Join(spec.MountOptions, "")) > maxMountFlags:
+		return invalid("CSI's limit for the mount options is %d bytes", maxMountFlags)
 	}
 	return nil
 }
@@ -80,13 +85,17 @@ func (s subject) check() error {
 		checkMap("parameters", s.parameters), checkMap("mutable parameters", s.mutable), checkMap("topology", s.topology))
 }
 
-// maxName is CSI's limit for the name of a volume, snapshot or group.
-const maxName = 128
-
 func checkName(name string) error {
-	banned := func(r rune) bool { return unicode.IsControl(r) && r != '\t' && r != '\n' && r != '\r' }
-	if name == "" || len(name) > maxName || !utf8.ValidString(name) || strings.ContainsFunc(name, banned) {
-		return invalid("the name must be 1 to %d bytes of UTF-8 text without control characters", maxName)
+	if err := wire.CheckName(name); err != nil {
+		return refused(err)
+	}
+	return nil
+}
+
+// checkIssued checks an id in a reply. One that checkID refuses could never be deleted.
+func checkIssued(what, id string) error {
+	if id == "" || len(id) > volume.MaxHandleSize {
+		return badReply(fmt.Sprintf("the %s id has %d bytes, not 1 to %d", what, len(id), volume.MaxHandleSize))
 	}
 	return nil
 }

@@ -10,17 +10,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/volkit/volkit/csi/internal/wire"
 	"github.com/volkit/volkit/volume"
-)
-
-// The keys by which Kubernetes tells a driver whom a publish is for.
-const (
-	keyName      = "csi.storage.k8s.io/pod.name"
-	keyNamespace = "csi.storage.k8s.io/pod.namespace"
-	keyUID       = "csi.storage.k8s.io/pod.uid"
-	keyAccount   = "csi.storage.k8s.io/serviceAccount.name"
-	keyEphemeral = "csi.storage.k8s.io/ephemeral"
-	keyTokens    = "csi.storage.k8s.io/serviceAccount.tokens"
 )
 
 func (p *Plugin) settings() volume.DriverSettings {
@@ -84,7 +75,7 @@ func keepsOwnership(spec *volume.Spec, policy volume.FSGroupPolicy) (bool, error
 
 // reserved ignores case, as some drivers do.
 func reserved(key, _ string) bool {
-	return slices.ContainsFunc([]string{keyName, keyNamespace, keyUID, keyAccount, keyEphemeral, keyTokens},
+	return slices.ContainsFunc([]string{wire.KeyName, wire.KeyNamespace, wire.KeyUID, wire.KeyAccount, wire.KeyEphemeral, wire.KeyTokens},
 		func(ours string) bool { return strings.EqualFold(key, ours) })
 }
 
@@ -104,10 +95,10 @@ func attributes(spec *volume.Spec) map[string]string {
 func publishMaps(req volume.SetUpRequest, settings volume.DriverSettings) (volumeContext, secrets map[string]string, err error) {
 	added := map[string]string{}
 	if w := req.WorkloadInfo; settings.WorkloadInfo {
-		added[keyName], added[keyNamespace], added[keyUID], added[keyAccount] = w.Name, w.Namespace, w.UID, w.ServiceAccount
+		added[wire.KeyName], added[wire.KeyNamespace], added[wire.KeyUID], added[wire.KeyAccount] = w.Name, w.Namespace, w.UID, w.ServiceAccount
 	}
 	if settings.WorkloadInfo || req.Spec.Ephemeral {
-		added[keyEphemeral] = strconv.FormatBool(req.Spec.Ephemeral)
+		added[wire.KeyEphemeral] = strconv.FormatBool(req.Spec.Ephemeral)
 	}
 	if err := cmp.Or(checkLifecycle(req.Spec, settings), checkMap("workload information", added)); err != nil {
 		return nil, nil, err
@@ -119,10 +110,10 @@ func publishMaps(req volume.SetUpRequest, settings volume.DriverSettings) (volum
 		case err != nil:
 			return nil, nil, err
 		case settings.TokensInSecret:
-			secrets = map[string]string{keyTokens: tokens}
+			secrets = map[string]string{wire.KeyTokens: tokens}
 			maps.Copy(secrets, req.Secret)
 		default:
-			added[keyTokens] = tokens
+			added[wire.KeyTokens] = tokens
 		}
 	}
 	if len(added) == 0 {

@@ -23,10 +23,7 @@ func (p *Plugin) CreateSnapshot(ctx context.Context, req volume.CreateSnapshotRe
 			Parameters:     req.Parameters,
 			Secrets:        req.Secret,
 		}, &reply, about)
-		if err == nil && reply.GetSnapshot().GetSnapshotId() == "" {
-			return badReply("it has no snapshot id")
-		}
-		return err
+		return cmp.Or(err, checkIssued("snapshot", reply.GetSnapshot().GetSnapshotId()))
 	})
 	if err != nil {
 		return volume.Snapshot{}, err
@@ -56,15 +53,11 @@ func (p *Plugin) CreateGroupSnapshot(ctx context.Context, req volume.CreateGroup
 			Parameters:      req.Parameters,
 			Secrets:         req.Secret,
 		}, &reply, about)
-		switch group := reply.GetGroupSnapshot(); {
-		case err != nil:
-			return err
-		case group.GetGroupSnapshotId() == "":
-			return badReply("it has no group snapshot id")
-		case slices.ContainsFunc(group.GetSnapshots(), func(m *pb.Snapshot) bool { return m.GetSnapshotId() == "" }):
-			return badReply("a member has no snapshot id")
+		err = cmp.Or(err, checkIssued("group snapshot", reply.GetGroupSnapshot().GetGroupSnapshotId()))
+		for _, m := range reply.GetGroupSnapshot().GetSnapshots() {
+			err = cmp.Or(err, checkIssued("member's snapshot", m.GetSnapshotId()))
 		}
-		return nil
+		return err
 	})
 	if err != nil {
 		return volume.GroupSnapshot{}, err
@@ -112,7 +105,7 @@ func snapshotOf(s *pb.Snapshot) volume.Snapshot {
 	out := volume.Snapshot{
 		ID:     s.GetSnapshotId(),
 		Volume: s.GetSourceVolumeId(),
-		Size:   s.GetSizeBytes(),
+		Size:   max(s.GetSizeBytes(), 0),
 		Ready:  s.GetReadyToUse(),
 		Group:  s.GetGroupSnapshotId(),
 	}

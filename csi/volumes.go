@@ -7,6 +7,7 @@ import (
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/csi/internal/wire"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -14,7 +15,7 @@ import (
 func (p *Plugin) CreateVolume(ctx context.Context, req volume.CreateVolumeRequest) (volume.Volume, error) {
 	const method = pb.Controller_CreateVolume_FullMethodName
 	about := subject{name: req.Name, spec: req.Spec, secret: req.Secret, parameters: req.Parameters, mutable: req.MutableParameters, topology: req.Topology}
-	source, feature, bad := contentSource(req.Source)
+	feature, bad := featureFor(req.Source)
 	var reply pb.CreateVolumeResponse
 	err := p.control(ctx, method, feature, about, cmp.Or(p.checkNewSpec(req.Spec), checkName(req.Name), bad), func(s *session, caps controllerCaps) error {
 		if len(req.MutableParameters) > 0 {
@@ -32,7 +33,7 @@ func (p *Plugin) CreateVolume(ctx context.Context, req volume.CreateVolumeReques
 			VolumeCapabilities:  []*pb.VolumeCapability{volumeCapability(req.Spec, caps.multiWriter())},
 			Parameters:          req.Parameters,
 			MutableParameters:   req.MutableParameters,
-			VolumeContentSource: source,
+			VolumeContentSource: wire.ContentSource(req.Source),
 			Secrets:             req.Secret,
 		}
 		if here != nil {
@@ -41,10 +42,7 @@ func (p *Plugin) CreateVolume(ctx context.Context, req volume.CreateVolumeReques
 		if err := s.invoke(ctx, method, call, &reply, about); err != nil {
 			return err
 		}
-		if reply.GetVolume().GetVolumeId() == "" {
-			return badReply("it has no volume id")
-		}
-		return nil
+		return checkIssued("volume", reply.GetVolume().GetVolumeId())
 	})
 	if err != nil {
 		return volume.Volume{}, err
@@ -92,19 +90,17 @@ func (p *Plugin) Capacity(ctx context.Context, req volume.CapacityRequest) (int6
 	return max(reply.GetAvailableCapacity(), 0), err
 }
 
-// contentSource also returns the feature that creating a volume from source needs.
-func contentSource(source volume.Source) (*pb.VolumeContentSource, capability.Feature, error) {
+// featureFor checks source, and returns the feature that creating a volume from it needs.
+func featureFor(source volume.Source) (capability.Feature, error) {
 	switch {
 	case source.Snapshot != "" && source.Volume != "":
-		return nil, capability.Create, invalid("a volume has one source: name a snapshot or a volume, not both")
+		return capability.Create, invalid("a volume has one source: name a snapshot or a volume, not both")
 	case source.Snapshot != "":
-		from := &pb.VolumeContentSource_Snapshot{Snapshot: &pb.VolumeContentSource_SnapshotSource{SnapshotId: source.Snapshot}}
-		return &pb.VolumeContentSource{Type: from}, capability.Restore, checkID("the source snapshot", source.Snapshot, true)
+		return capability.Restore, checkID("the source snapshot", source.Snapshot, true)
 	case source.Volume != "":
-		from := &pb.VolumeContentSource_Volume{Volume: &pb.VolumeContentSource_VolumeSource{VolumeId: source.Volume}}
-		return &pb.VolumeContentSource{Type: from}, capability.Clone, checkID("the source volume", source.Volume, true)
+		return capability.Clone, checkID("the source volume", source.Volume, true)
 	}
-	return nil, capability.Create, nil
+	return capability.Create, nil
 }
 
 // topology returns nil if segments is empty or the driver's volumes are reachable from everywhere.
@@ -125,12 +121,11 @@ func atLeast(size int64) *pb.CapacityRange {
 }
 
 func volumeOf(v *pb.Volume) volume.Volume {
-	source := v.GetContentSource()
 	out := volume.Volume{
 		Handle:     v.GetVolumeId(),
 		Size:       v.GetCapacityBytes(),
 		Attributes: v.GetVolumeContext(),
-		Source:     volume.Source{Snapshot: source.GetSnapshot().GetSnapshotId(), Volume: source.GetVolume().GetVolumeId()},
+		Source:     wire.Source(v.GetContentSource()),
 	}
 	for _, t := range v.GetAccessibleTopology() {
 		out.Topology = append(out.Topology, t.GetSegments())

@@ -54,6 +54,9 @@ func (s *server) ControllerPublishVolume(ctx context.Context, req *pb.Controller
 	if attaches, _, err := s.steps(ctx, u.Spec); err != nil || !attaches {
 		return &pb.ControllerPublishVolumeResponse{}, err
 	}
+	if old, repeat := s.state.get(attachKey(u.Volume, node)); repeat && !sameAccess(old.Spec, u.Spec) {
+		return nil, refuse(volume.ErrConflict, "the volume is attached to node %q with other arguments: detach it first", req.NodeId)
+	}
 	attachment, err := s.attach(ctx, u.record, node, req.Secrets)
 	return &pb.ControllerPublishVolumeResponse{PublishContext: attachment.PublishContext}, err
 }
@@ -92,7 +95,7 @@ func (s *server) ControllerUnpublishVolume(ctx context.Context, req *pb.Controll
 	}
 	if r.Spec == nil { // another instance of the controller may have attached it
 		if r, err = s.known(req.VolumeId); err != nil {
-			return reply, s.unlessUnknown(req.VolumeId, err)
+			return reply, s.unlessGone(req.VolumeId, err)
 		}
 		if attaches, _, err := s.steps(ctx, r.Spec); err != nil || !attaches {
 			return reply, err

@@ -1,15 +1,10 @@
 package csiserve
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
 	"path"
 	"strings"
 
-	pb "github.com/container-storage-interface/spec/lib/go/csi"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -18,6 +13,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/csi/internal/wire"
 	"github.com/volkit/volkit/internal/scrub"
 	"github.com/volkit/volkit/volume"
 )
@@ -78,6 +74,7 @@ func (s *server) intercept(ctx context.Context, req any, info *grpc.UnaryServerI
 	}
 	if err == nil {
 		log.Debug("served")
+		s.conform(ctx, reply.(proto.Message).ProtoReflect())
 		return reply, nil
 	}
 	code, text := codeOf(err, rule.effect), hide.Text(err.Error())
@@ -113,6 +110,25 @@ func (s *server) check(ctx context.Context, rule rule, m protoreflect.Message) e
 			}
 		}
 		return nil
+	})
+}
+
+// conform clears what CSI forbids in any reply: a negative figure, and a topology that is not advertised.
+func (s *server) conform(ctx context.Context, m protoreflect.Message) {
+	m.Range(func(f protoreflect.FieldDescriptor, v protoreflect.Value) bool {
+		switch {
+		case f.Kind() == protoreflect.Int64Kind && v.Int() < 0,
+			f.Name() == "accessible_topology" && status.Code(s.require(ctx, capability.Topology, codes.Unimplemented)) == codes.Unimplemented:
+			m.Clear(f)
+		case f.Message() == nil || f.IsMap() || f.Name() == "creation_time": // whose seconds may be negative
+		case f.IsList():
+			for i := range v.List().Len() {
+				s.conform(ctx, v.List().Get(i).Message())
+			}
+		default:
+			s.conform(ctx, v.Message())
+		}
+		return true
 	})
 }
 
@@ -163,7 +179,7 @@ func (s *server) private(hide *scrub.List, m protoreflect.Message) {
 				hide.Options(r.Spec.MountOptions)
 			}
 		}
-		tokens, _ := parseTokens(texts[keyTokens]) // bad ones never reach the plugin
+		tokens, _ := parseTokens(texts[wire.KeyTokens]) // bad ones never reach the plugin
 		for _, token := range tokens {
 			hide.Secrets(map[string]string{"": token.Value})
 		}
@@ -176,79 +192,4 @@ func (s *server) scrubbed(req proto.Message, text string) string {
 	var hide scrub.List
 	s.private(&hide, req.ProtoReflect())
 	return strings.ToValidUTF8(hide.Text(text), "?")
-}
-
-// codeOf gives a code that callers take for a refusal only to an error that had no effect.
-func codeOf(err error, e effect) codes.Code {
-	doubt, permanent := e != looks && volume.MayHaveHappened(err), !volume.Retryable(err)
-	switch {
-	case errors.Is(err, context.Canceled):
-		return codes.Canceled
-	case errors.Is(err, context.DeadlineExceeded):
-		return codes.DeadlineExceeded
-	case errors.Is(err, volume.ErrPending):
-		return codes.Aborted
-	case errors.Is(err, volume.ErrUnavailable):
-		return codes.Unavailable
-	case doubt:
-		return codes.Internal
-	case errors.Is(err, volume.ErrExhausted):
-		return codes.ResourceExhausted
-	case errors.Is(err, volume.ErrNotFound):
-		return codes.NotFound
-	case errors.Is(err, volume.ErrConflict) && permanent && e == makes:
-		return codes.AlreadyExists
-	case errors.Is(err, volume.ErrConflict):
-		return codes.FailedPrecondition
-	case errors.Is(err, errors.ErrUnsupported):
-		return codes.Unimplemented
-	case errors.Is(err, fs.ErrPermission) && permanent:
-		return codes.PermissionDenied
-	case errors.Is(err, volume.ErrInvalid), permanent && !volume.MayHaveHappened(err):
-		return codes.InvalidArgument
-	case e != looks:
-		return codes.FailedPrecondition // CSI's one code for "nothing happened, try later"
-	}
-	return codes.Internal
-}
-
-func invalid(format string, args ...any) error { return refuse(volume.ErrInvalid, format, args...) }
-
-func refuse(cause error, format string, args ...any) error {
-	return volume.Refuse(fmt.Errorf("%w: %s", cause, fmt.Sprintf(format, args...)))
-}
-
-// subject is something that one call at a time may work on.
-type subject struct{ kind, name string }
-
-// hold claims the subjects that have a name, until release is called. It never waits.
-func (s *server) hold(subjects ...subject) (release func(), err error) {
-	held := map[subject]bool{}
-	release = func() {
-		for sub := range held {
-			s.busy.Delete(sub)
-		}
-	}
-	for _, sub := range subjects {
-		if sub.name == "" || held[sub] {
-			continue
-		}
-		if _, taken := s.busy.LoadOrStore(sub, true); taken {
-			release()
-			return nil, volume.Postpone(fmt.Errorf("%w on %s %q: try again", volume.ErrPending, sub.kind, sub.name))
-		}
-		held[sub] = true
-	}
-	return release, nil
-}
-
-func sizeOf(r *pb.CapacityRange) (int64, error) {
-	least, most := r.GetRequiredBytes(), r.GetLimitBytes()
-	switch {
-	case least < 0 || most < 0 || most > 0 && least > most:
-		return 0, status.Errorf(codes.OutOfRange, "no size is at least %d and at most %d bytes", least, most)
-	case least == 0: // storage tends to round up to whole MiB
-		return cmp.Or(most&^(1<<20-1), most), nil
-	}
-	return least, nil
 }

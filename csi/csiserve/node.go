@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/volkit/volkit/csi/internal/wire"
 	"github.com/volkit/volkit/internal/store"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
@@ -61,8 +62,11 @@ func (s *server) vacant(ctx context.Context, k store.Key, u use) error {
 func sameUse(a, b record) bool {
 	x, y := a.Spec, b.Spec
 	return a.Volume == b.Volume && a.ReadOnly == b.ReadOnly && a.StagingPath == b.StagingPath &&
-		x.AccessMode == y.AccessMode && x.Block == y.Block && x.FSType == y.FSType && x.ReadOnly == y.ReadOnly &&
-		maps.Equal(x.Attributes, y.Attributes) && slices.Equal(x.MountOptions, y.MountOptions)
+		sameAccess(x, y) && maps.Equal(x.Attributes, y.Attributes) && slices.Equal(x.MountOptions, y.MountOptions)
+}
+
+func sameAccess(x, y *volume.Spec) bool {
+	return x.AccessMode == y.AccessMode && x.Block == y.Block && x.FSType == y.FSType && x.ReadOnly == y.ReadOnly
 }
 
 // occupied reports whether there is more at path than a bare mount point.
@@ -154,11 +158,11 @@ func (s *server) NodePublishVolume(ctx context.Context, req *pb.NodePublishVolum
 	if err != nil {
 		return nil, err
 	}
-	tokens, err := parseTokens(cmp.Or(req.Secrets[keyTokens], req.VolumeContext[keyTokens]))
+	tokens, err := parseTokens(cmp.Or(req.Secrets[wire.KeyTokens], req.VolumeContext[wire.KeyTokens]))
 	if err != nil {
 		return nil, err
 	}
-	delete(req.Secrets, keyTokens)
+	delete(req.Secrets, wire.KeyTokens)
 	u.ReadOnly, u.StagingPath = req.Readonly, req.StagingTargetPath
 	k := key(published, req.TargetPath)
 	release, err := s.claim(ctx, k, u)

@@ -76,10 +76,10 @@ func (d *driver) gets(want codes.Code, err error) {
 	d.Equal(want, status.Code(err), "%v", err)
 }
 
-func mounted(flags ...string) *pb.VolumeCapability {
+func mounted() *pb.VolumeCapability {
 	return &pb.VolumeCapability{
 		AccessMode: &pb.VolumeCapability_AccessMode{Mode: pb.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},
-		AccessType: &pb.VolumeCapability_Mount{Mount: &pb.VolumeCapability_MountVolume{MountFlags: flags}},
+		AccessType: &pb.VolumeCapability_Mount{Mount: &pb.VolumeCapability_MountVolume{}},
 	}
 }
 

@@ -3,68 +3,22 @@ package csiserve
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
-	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/csi/internal/wire"
 	"github.com/volkit/volkit/volume"
 )
-
-// What Kubernetes adds to a volume's attributes and parameters.
-const (
-	keyPrefix      = "csi.storage.k8s.io/"
-	keyEphemeral   = keyPrefix + "ephemeral"
-	keyTokens      = keyPrefix + "serviceAccount.tokens"
-	keyProvisioner = "storage.kubernetes.io/csiProvisionerIdentity"
-)
-
-// own leaves out what Kubernetes added, which a plugin would refuse as unknown.
-func own(m map[string]string) map[string]string {
-	m = maps.Clone(m)
-	maps.DeleteFunc(m, func(k, _ string) bool { return strings.HasPrefix(k, keyPrefix) || k == keyProvisioner })
-	if len(m) == 0 {
-		return nil
-	}
-	return m
-}
-
-func workloadOf(m map[string]string) volume.WorkloadInfo {
-	return volume.WorkloadInfo{
-		Name: m[keyPrefix+"pod.name"], Namespace: m[keyPrefix+"pod.namespace"],
-		UID: m[keyPrefix+"pod.uid"], ServiceAccount: m[keyPrefix+"serviceAccount.name"],
-	}
-}
-
-func parseTokens(text string) (map[string]volume.Token, error) {
-	if text == "" {
-		return nil, nil
-	}
-	var sent map[string]struct {
-		Token   string    `json:"token"`
-		Expires time.Time `json:"expirationTimestamp"`
-	}
-	if json.Unmarshal([]byte(text), &sent) != nil {
-		return nil, invalid("%s must be JSON as kubelet writes it", keyTokens)
-	}
-	tokens := map[string]volume.Token{}
-	for audience, t := range sent {
-		tokens[audience] = volume.Token{Value: t.Token, Expires: t.Expires}
-	}
-	return tokens, nil
-}
 
 var modes = map[pb.VolumeCapability_AccessMode_Mode]volume.AccessMode{
 	pb.VolumeCapability_AccessMode_SINGLE_NODE_WRITER:        volume.ReadWriteOnce,
@@ -76,17 +30,19 @@ var modes = map[pb.VolumeCapability_AccessMode_Mode]volume.AccessMode{
 	pb.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER:   volume.ReadWriteMany,
 }
 
+var errPartial = invalid("a volume capability needs an access mode, and either block or mount")
+
 // spec builds a spec. What the plugin is known not to support fails with the code unsupported.
 func (s *server) spec(ctx context.Context, handle string, c *pb.VolumeCapability, attributes map[string]string, unsupported codes.Code) (*volume.Spec, error) {
 	mode, known := modes[c.GetAccessMode().GetMode()]
 	if !known || c.GetBlock() == nil && c.GetMount() == nil {
-		return nil, invalid("a volume capability needs an access mode, and either block or mount")
+		return nil, errPartial
 	}
 	spec := &volume.Spec{
 		Driver: s.Plugin.GetPluginName(), Handle: handle, Attributes: own(attributes), AccessMode: mode,
 		Block: c.GetBlock() != nil, FSType: c.GetMount().GetFsType(), MountOptions: c.GetMount().GetMountFlags(),
 		ReadOnly:  c.GetAccessMode().GetMode() == pb.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY,
-		Ephemeral: attributes[keyEphemeral] == "true",
+		Ephemeral: attributes[wire.KeyEphemeral] == "true",
 	}
 	p, err := volume.Capabilities(ctx, s.Plugin)
 	if err != nil {
@@ -187,42 +143,4 @@ func resolve(path string) (string, error) {
 	}
 	dir, err := resolve(filepath.Dir(path))
 	return filepath.Join(dir, filepath.Base(path)), err
-}
-
-// records returns all that is on record about a volume, its present uses first.
-func (s *server) records(handle string) (all []record) {
-	for _, bucket := range []string{staged, published, attached, created} {
-		all = slices.AppendSeq(all, maps.Values(s.state.of(bucket, handle)))
-	}
-	return all
-}
-
-// known admits the spec for a call that carries no attributes: the one on record, or else the bare handle.
-func (s *server) known(handle string) (record, error) {
-	spec := &volume.Spec{Driver: s.Plugin.GetPluginName(), Handle: handle}
-	if all := s.records(handle); len(all) > 0 {
-		spec = all[0].Spec.Clone()
-	}
-	r, _, err := s.admit(spec)
-	return r, err
-}
-
-// unlessUnknown drops the error of known for an inverse, if the handle is not on record and
-// names no volume by itself. That is how a repeat looks for a plugin that needs attributes.
-func (s *server) unlessUnknown(handle string, err error) error {
-	if !errors.Is(err, volume.ErrInvalid) || len(s.records(handle)) > 0 {
-		return err
-	}
-	s.Host.Logger.Info("took an unknown volume for gone", zap.String("handle", handle))
-	return nil
-}
-
-// holdKnown is known, and holds the volume along with any other subjects.
-func (s *server) holdKnown(handle string, others ...subject) (*volume.Spec, func(), error) {
-	r, err := s.known(handle)
-	if err != nil {
-		return nil, nil, err
-	}
-	release, err := s.hold(append(others, subject{"volume", r.Volume})...)
-	return r.Spec, release, err
 }

@@ -3,28 +3,17 @@ package csiserve
 import (
 	"cmp"
 	"context"
-	"encoding/hex"
+	"errors"
 	"slices"
-	"strings"
-	"unicode"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/csi/internal/wire"
 	"github.com/volkit/volkit/volume"
 )
-
-// maxName is CSI's limit for the name of a volume, snapshot or group.
-const maxName = 128
-
-func checkName(name string) error {
-	if len(name) > maxName || strings.ContainsFunc(name, func(r rune) bool { return unicode.IsControl(r) && r != '\t' && r != '\n' && r != '\r' }) {
-		return invalid("the name must be at most %d bytes without control characters", maxName)
-	}
-	return nil
-}
 
 func (s *server) CreateVolume(ctx context.Context, req *pb.CreateVolumeRequest) (*pb.CreateVolumeResponse, error) {
 	create, err := s.creation(ctx, req)
@@ -44,7 +33,7 @@ func (s *server) CreateVolume(ctx context.Context, req *pb.CreateVolumeRequest) 
 		canTell = err == nil
 	}
 	v, err := s.Plugin.(volume.Provisioner).CreateVolume(ctx, create)
-	if err != nil {
+	if err := cmp.Or(err, issued(v.Handle)); err != nil {
 		return nil, err
 	}
 	spec := create.Spec.Clone()
@@ -71,7 +60,7 @@ func (s *server) creation(ctx context.Context, req *pb.CreateVolumeRequest) (c v
 	from := req.VolumeContentSource
 	c = volume.CreateVolumeRequest{
 		Name: req.Name, Parameters: own(req.Parameters), MutableParameters: req.MutableParameters, Secret: req.Secrets,
-		Source: volume.Source{Snapshot: from.GetSnapshot().GetSnapshotId(), Volume: from.GetVolume().GetVolumeId()},
+		Source: wire.Source(from),
 	}
 	switch {
 	case c.Source.Snapshot != "":
@@ -85,7 +74,7 @@ func (s *server) creation(ctx context.Context, req *pb.CreateVolumeRequest) (c v
 	if err == nil && len(c.MutableParameters) > 0 {
 		err = s.require(ctx, capability.Modify, codes.InvalidArgument)
 	}
-	if err := cmp.Or(checkName(req.Name), err); err != nil {
+	if err := cmp.Or(volume.Refuse(wire.CheckName(req.Name)), err); err != nil {
 		return c, err
 	}
 	// A plugin is told of one use, so it gets the widest.
@@ -118,17 +107,12 @@ func (s *server) creation(ctx context.Context, req *pb.CreateVolumeRequest) (c v
 }
 
 func (s *server) volumeOf(v volume.Volume) *pb.Volume {
-	out := &pb.Volume{VolumeId: v.Handle, CapacityBytes: v.Size, VolumeContext: v.Attributes}
+	out := &pb.Volume{VolumeId: v.Handle, CapacityBytes: v.Size, VolumeContext: v.Attributes, ContentSource: wire.ContentSource(v.Source)}
 	if len(v.Topology) == 0 && s.NodeLocal {
 		v.Topology = []map[string]string{nil}
 	}
 	for _, place := range v.Topology {
 		out.AccessibleTopology = append(out.AccessibleTopology, s.topology(place))
-	}
-	if id := v.Source.Snapshot; id != "" {
-		out.ContentSource = &pb.VolumeContentSource{Type: &pb.VolumeContentSource_Snapshot{Snapshot: &pb.VolumeContentSource_SnapshotSource{SnapshotId: id}}}
-	} else if id := v.Source.Volume; id != "" {
-		out.ContentSource = &pb.VolumeContentSource{Type: &pb.VolumeContentSource_Volume{Volume: &pb.VolumeContentSource_VolumeSource{VolumeId: id}}}
 	}
 	return out
 }
@@ -136,10 +120,14 @@ func (s *server) volumeOf(v volume.Volume) *pb.Volume {
 func (s *server) DeleteVolume(ctx context.Context, req *pb.DeleteVolumeRequest) (*pb.DeleteVolumeResponse, error) {
 	spec, release, err := s.holdKnown(req.VolumeId)
 	if err != nil {
-		return &pb.DeleteVolumeResponse{}, s.unlessUnknown(req.VolumeId, err)
+		return &pb.DeleteVolumeResponse{}, s.unlessGone(req.VolumeId, err)
 	}
 	defer release()
-	if err := s.Plugin.(volume.Provisioner).DeleteVolume(ctx, volume.DeleteVolumeRequest{Spec: spec, Secret: req.Secrets}); err != nil {
+	if err := s.idle(ctx, req.VolumeId); err != nil {
+		return nil, err
+	}
+	err = s.Plugin.(volume.Provisioner).DeleteVolume(ctx, volume.DeleteVolumeRequest{Spec: spec, Secret: req.Secrets})
+	if err := s.unlessGone(req.VolumeId, err); err != nil {
 		return nil, err
 	}
 	return &pb.DeleteVolumeResponse{}, s.state.forget(ctx, key(created, req.VolumeId))
@@ -155,6 +143,13 @@ func (s *server) ControllerExpandVolume(ctx context.Context, req *pb.ControllerE
 		return nil, err
 	}
 	defer release()
+	o, err := s.offer(ctx)
+	if err == nil && o[capability.ExpandOnline].Verdict == capability.No {
+		err = s.idle(ctx, req.VolumeId)
+	}
+	if err != nil {
+		return nil, err
+	}
 	if c := req.VolumeCapability; c.GetBlock() != nil {
 		spec.Block, spec.FSType, spec.MountOptions = true, "", nil
 	}
@@ -178,7 +173,14 @@ func (s *server) ValidateVolumeCapabilities(ctx context.Context, req *pb.Validat
 		return nil, err
 	}
 	for _, c := range req.VolumeCapabilities {
-		if _, err := s.use(ctx, req.VolumeId, c, req.VolumeContext, codes.InvalidArgument); err != nil {
+		if c.GetAccessMode().GetMode() == pb.VolumeCapability_AccessMode_UNKNOWN || c.GetAccessType() == nil {
+			return nil, errPartial
+		}
+		_, err := s.use(ctx, req.VolumeId, c, req.VolumeContext, codes.InvalidArgument)
+		if volume.Retryable(err) && !errors.Is(err, volume.ErrInvalid) && status.Code(err) != codes.InvalidArgument {
+			return nil, err // the plugin could not say, which is not a no
+		}
+		if err != nil {
 			return &pb.ValidateVolumeCapabilitiesResponse{Message: s.scrubbed(req, status.Convert(err).Message())}, nil
 		}
 	}
@@ -208,34 +210,13 @@ func (s *server) GetCapacity(ctx context.Context, req *pb.GetCapacityRequest) (*
 	return &pb.GetCapacityResponse{AvailableCapacity: free}, err
 }
 
-func (s *server) ListVolumes(ctx context.Context, req *pb.ListVolumesRequest) (*pb.ListVolumesResponse, error) {
-	all, err := s.Plugin.(volume.VolumeLister).ListVolumes(ctx, volume.ListVolumesRequest{})
-	if err != nil {
-		return nil, err
-	}
-	all, next, err := page(all, func(v volume.Volume) string { return v.Handle }, req.StartingToken, req.MaxEntries)
-	reply := &pb.ListVolumesResponse{NextToken: next}
-	for _, v := range all {
-		reply.Entries = append(reply.Entries, &pb.ListVolumesResponse_Entry{Volume: s.volumeOf(v)})
-	}
-	return reply, err
-}
-
-// page cuts one page from a list. A token is the last id given out, so changes between pages shift nothing.
-func page[T any](all []T, id func(T) string, token string, limit int32) (_ []T, next string, _ error) {
-	const prefix = "after-"
-	text, ours := strings.CutPrefix(token, prefix)
-	last, err := hex.DecodeString(text)
+func sizeOf(r *pb.CapacityRange) (int64, error) {
+	least, most := r.GetRequiredBytes(), r.GetLimitBytes()
 	switch {
-	case limit < 0:
-		return nil, "", invalid("max_entries must not be negative")
-	case token != "" && (!ours || err != nil):
-		return nil, "", status.Error(codes.Aborted, "starting_token is not one of this driver's: begin again with none")
+	case least < 0 || most < 0 || most > 0 && least > most:
+		return 0, status.Errorf(codes.OutOfRange, "no size is at least %d and at most %d bytes", least, most)
+	case least == 0: // storage tends to round up to whole MiB
+		return cmp.Or(most&^(1<<20-1), most), nil
 	}
-	all = slices.DeleteFunc(slices.Clone(all), func(e T) bool { return id(e) <= string(last) })
-	slices.SortFunc(all, func(a, b T) int { return strings.Compare(id(a), id(b)) })
-	if limit == 0 || len(all) <= int(limit) {
-		return all, "", nil
-	}
-	return all[:limit], prefix + hex.EncodeToString([]byte(id(all[limit-1]))), nil
+	return least, nil
 }
