@@ -37,12 +37,17 @@ func (k *kernel) Bind(ctx context.Context, req BindRequest) error {
 		if err := k.checkEnds(source, point); err != nil {
 			return err
 		}
+		err = unix.ENOSYS
 		if k.has(featureMountSetattr) {
-			if err := bindTree(source, point, req.ReadOnly); !isDenied(err) {
-				return err
-			}
+			err = bindTree(source, point, req.ReadOnly)
 		}
-		return k.bindInSteps(source, point, target, req.ReadOnly)
+		if isDenied(err) {
+			err = k.bindInSteps(source, point, target, req.ReadOnly)
+		}
+		if isAny(err, unix.EINVAL) {
+			return fmt.Errorf("%w (%w)", invalid("the source is on an unbindable mount, or an end is outside this mount namespace"), err)
+		}
+		return err
 	})
 }
 
@@ -127,7 +132,7 @@ func (k *kernel) SetReadOnly(ctx context.Context, path string) error {
 			return err
 		}
 		if !s.mounted {
-			return invalid("not a mount point")
+			return errNotMountPoint
 		}
 		var err error = unix.ENOSYS
 		if k.has(featureMountSetattr) {
@@ -152,7 +157,7 @@ var keptFlags = map[string]uintptr{
 
 func (k *kernel) remountReadOnly(path string) error {
 	var s sight
-	if err := k.lookInTable(path, unix.AT_SYMLINK_NOFOLLOW, &s); err != nil {
+	if err := k.lookInTable(path, unix.AT_SYMLINK_NOFOLLOW, true, &s); err != nil {
 		return err
 	}
 	for _, m := range s.table.byID[s.mountID].visible(nil) {

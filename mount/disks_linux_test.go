@@ -30,13 +30,11 @@ type diskRig struct {
 }
 
 func newDiskRig(t *testing.T) *diskRig {
+	mounttest.KernelWithDisks(t) // skips where they are lacking
 	r := &diskRig{rig: newRig(t, mount.New(mount.Config{})), Assertions: require.New(t)}
 	var err error
 	r.disks, err = mount.AsDisks(r.machine)
 	r.NoError(err)
-	if err := errors.Join(unix.Access("/dev/loop-control", unix.W_OK), r.disks.CanFormat("ext4"), r.disks.CanFormat("xfs")); err != nil {
-		mounttest.Skip(t, "no loop devices or no mkfs: "+err.Error())
-	}
 	return r
 }
 
@@ -54,17 +52,7 @@ func (r *diskRig) attach(file string) string {
 	return l.Device
 }
 
-// attached asks sysfs for the devices of all files beneath the rig.
-func (r *diskRig) attached() (devices []string) {
-	names, err := filepath.Glob("/sys/block/loop*/loop/backing_file")
-	r.NoError(err)
-	for _, name := range names {
-		if text, _ := os.ReadFile(name); strings.HasPrefix(string(text), r.root) {
-			devices = append(devices, "/dev/"+strings.Split(name, "/")[3])
-		}
-	}
-	return devices
-}
+func (r *diskRig) attached() []string { return mounttest.Loops(r.root) }
 
 func (r *diskRig) poke(path string, at int64, data []byte) {
 	f, err := os.OpenFile(path, os.O_WRONLY, 0)

@@ -7,9 +7,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 )
 
-// Bounds that turn a loop into an error. Both are far above what sane systems show.
+// Bounds that turn a loop into an error. The first is the kernel's own.
 const (
 	maxLinks  = 40
 	maxLayers = 1 << 16
@@ -17,7 +18,7 @@ const (
 
 // Follow is Inspect that follows symlinks. It also returns the path that they lead to.
 func Follow(ctx context.Context, m Mounter, path string) (string, Info, error) {
-	for range maxLinks {
+	for range maxLinks + 1 {
 		info, err := m.Inspect(ctx, path)
 		if err != nil || info.Kind != Symlink {
 			return path, info, err
@@ -30,7 +31,7 @@ func Follow(ctx context.Context, m Mounter, path string) (string, Info, error) {
 		dir, _ := filepath.Split(path)
 		path = dir + info.Link
 	}
-	return path, Info{}, &fs.PathError{Op: "follow", Path: path, Err: errors.New("too many levels of symbolic links")}
+	return path, Info{}, &fs.PathError{Op: "follow", Path: path, Err: syscall.ELOOP}
 }
 
 // EnsureBind makes req.Target show req.Source, creating the mount point (but not its

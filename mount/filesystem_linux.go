@@ -3,15 +3,16 @@ package mount
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
 	mountutils "k8s.io/mount-utils"
 
 	"github.com/volkit/volkit/internal/scrub"
+	"github.com/volkit/volkit/mount/internal/check"
 )
 
 // stockUtils is made on first use, because making it runs umount(8).
@@ -30,7 +31,7 @@ func (k *kernel) mountUtils() mountutils.Interface {
 
 func (k *kernel) Mount(ctx context.Context, req MountRequest) error {
 	options := slices.Clone(req.Options) // the helper may outlive this call
-	if err := checkMount(req); err != nil {
+	if err := check.Mount(req.Source, req.FSType, options); err != nil {
 		return pathError("mount", req.Target, err)
 	}
 	return k.change(ctx, "mount", req.Target, func(target string) error {
@@ -46,47 +47,13 @@ func (k *kernel) Mount(ctx context.Context, req MountRequest) error {
 		var hide scrub.List
 		hide.Options(options)
 		// Given no source, mount(8) would look the target up in /etc/fstab.
-		return hide.Error(k.mountUtils().MountSensitive(cmp.Or(req.Source, "none"), target, req.FSType, nil, options))
+		if err := k.mountUtils().MountSensitive(cmp.Or(req.Source, "none"), target, req.FSType, nil, options); err != nil {
+			return hide.Error(err)
+		}
+		var now sight
+		if k.look(target, unix.AT_SYMLINK_NOFOLLOW, &now) == nil && now.unique == s.unique && now.mountID == s.mountID {
+			return errors.New("the helper reported success but mounted nothing: drop any option that hides a failure or puts the mount off")
+		}
+		return nil
 	})
-}
-
-// checkMount refuses text that mount(8) would read as more than it is meant to be.
-func checkMount(req MountRequest) error {
-	switch {
-	case strings.HasPrefix(req.Source, "-"):
-		return invalid("the source starts with a dash")
-	case strings.HasPrefix(req.FSType, "-"):
-		return invalid("the filesystem type starts with a dash")
-	case strings.ContainsRune(req.Source+req.FSType, 0):
-		return invalid("the source or filesystem type holds a NUL byte")
-	}
-	for i, option := range req.Options {
-		if fault := optionFault(option); fault != "" {
-			return invalid(fmt.Sprintf("mount option %d %s", i+1, fault))
-		}
-	}
-	return nil
-}
-
-func optionFault(option string) string {
-	if name, _, _ := strings.Cut(option, "="); slices.Contains([]string{"bind", "rbind", "move", "remount"}, name) {
-		return "acts on an existing mount: use Bind or SetReadOnly"
-	}
-	quoted := false
-	for i, c := range option {
-		switch {
-		case c == 0:
-			return "holds a NUL byte"
-		case c == '\\' && (i+1 == len(option) || option[i+1] == '"'):
-			return "has a backslash at its end or before a quote, which mount helpers read in different ways"
-		case c == '"':
-			quoted = !quoted
-		case c == ',' && !quoted:
-			return "holds a comma: give each option by itself, or put the value in double quotes"
-		}
-	}
-	if quoted {
-		return "has an unbalanced double quote"
-	}
-	return ""
 }

@@ -28,7 +28,7 @@ func (k *kernel) Freeze(ctx context.Context, path string) error {
 
 func (k *kernel) Thaw(ctx context.Context, path string) error {
 	return k.change(ctx, "thaw", path, func(path string) error {
-		if err := k.ioctlMount(path, ioctlThaw); !isAny(err, unix.EINVAL, unix.ENOENT) && !errors.Is(err, errNotMountPoint) {
+		if err := k.ioctlMount(path, ioctlThaw); !isAny(err, unix.EINVAL) && !isMissing(err) && !errors.Is(err, errNotMountPoint) {
 			return err
 		}
 		return nil

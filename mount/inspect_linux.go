@@ -95,12 +95,13 @@ func (k *kernel) look(path string, flags int, s *sight) error {
 		s.wholeFUSE = s.mounted && r.magic == unix.FUSE_SUPER_MAGIC && showsWholeFilesystem(s.mountID)
 		return nil
 	}
-	return k.lookInTable(path, flags, s)
+	return k.lookInTable(path, flags, false, s)
 }
 
 // lookInTable is look for older kernels, and for filesystems that refuse even a cached
-// stat: XFS after a shutdown, another user's FUSE mount.
-func (k *kernel) lookInTable(path string, flags int, s *sight) error {
+// stat: XFS after a shutdown, another user's FUSE mount. Set reread to rely on the paths
+// of submounts, which move unnoticed when a directory above them is renamed.
+func (k *kernel) lookInTable(path string, flags int, reread bool, s *sight) error {
 	open := unix.O_PATH
 	if flags&unix.AT_SYMLINK_NOFOLLOW != 0 {
 		open |= unix.O_NOFOLLOW
@@ -110,7 +111,7 @@ func (k *kernel) lookInTable(path string, flags int, s *sight) error {
 		if err != nil {
 			return err
 		}
-		err = k.lookAtFD(fd, try > 0, s)
+		err = k.lookAtFD(fd, reread || try > 0, s)
 		closeFD(fd)
 		if !errors.Is(err, errChanging) {
 			return err
@@ -210,15 +211,15 @@ func realPath(fd int) (string, error) {
 
 // readOnlyBeneath says whether every mount that shows beneath a read-only directory is so too.
 func (k *kernel) readOnlyBeneath(path string, s *sight) (bool, error) {
-	if s.unique {
-		if everySubmount(s.mountID, func(id uint64) bool {
-			var r statmountReply
-			return statmount(id, statmountSuperblock|statmountMount, &r) == nil && r.readOnly()
-		}) {
-			return true, nil
-		}
-		// The writable one may be covered, or lie elsewhere in the mount.
-		if err := k.lookInTable(path, unix.AT_SYMLINK_NOFOLLOW, s); err != nil {
+	if s.unique && everySubmount(s.mountID, func(id uint64) bool {
+		var r statmountReply
+		return statmount(id, statmountSuperblock|statmountMount, &r) == nil && r.readOnly()
+	}) {
+		return true, nil
+	}
+	// A writable one may be covered, or lie elsewhere in the mount. No rename takes one out from under its root.
+	if s.unique || !s.mounted && len(s.table.byID[s.mountID].children) > 0 {
+		if err := k.lookInTable(path, unix.AT_SYMLINK_NOFOLLOW, !s.mounted, s); err != nil {
 			return false, err
 		}
 	}

@@ -221,6 +221,7 @@ func BenchmarkMounter(b *testing.B) {
 			}
 			bench("inspect", func() { _, _ = r.Inspect(r.ctx, rw) })
 			bench("inspect read-only", func() { _, _ = r.Inspect(r.ctx, ro) })
+			bench("list", func() { _, _ = r.List(r.ctx, rw) })
 			bench("probe", func() { _ = r.Probe(r.ctx, rw) })
 			bench("lifecycle", func() { lifecycle(r, source, false) })
 			bench("lifecycle read-only", func() { lifecycle(r, source, true) })

@@ -3,7 +3,6 @@ package mount
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"strconv"
@@ -12,6 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	mountutils "k8s.io/mount-utils"
+
+	"github.com/volkit/volkit/mount/internal/check"
 )
 
 // kernel is the Mounter of a running Linux kernel.
@@ -69,11 +70,10 @@ func atPath[T any](ctx context.Context, k *kernel, class, path string, fn func(p
 // checkPath drops a final "/" or "/.", which would make the kernel follow a final symlink.
 // It does not clean the rest: only the kernel knows what ".." means after a symlink.
 func checkPath(path string) (string, error) {
-	switch {
-	case !strings.HasPrefix(path, "/"):
+	if !strings.HasPrefix(path, "/") {
 		return "", invalid("the path must be absolute")
-	case strings.ContainsRune(path, 0):
-		return "", invalid("the path holds a NUL byte")
+	} else if err := check.Text("the path", path); err != nil {
+		return "", err
 	}
 	for len(path) > 1 && (strings.HasSuffix(path, "/") || strings.HasSuffix(path, "/.")) {
 		path = path[:len(path)-1]
@@ -81,7 +81,7 @@ func checkPath(path string) (string, error) {
 	return path, nil
 }
 
-func invalid(why string) error { return fmt.Errorf("%w: %s", fs.ErrInvalid, why) }
+func invalid(why string) error { return check.Invalid(why) }
 
 // pathError names the operation and the path, unless err names a more exact path already.
 func pathError(op, path string, err error) error {

@@ -135,11 +135,8 @@ func configureLoop(name string, file *os.File, mode int) error {
 		return err
 	}
 	defer closeFile(device)
-	err = unix.IoctlLoopConfigure(int(device.Fd()), &unix.LoopConfig{Fd: uint32(file.Fd())})
-	if isAny(err, unix.EINVAL, unix.ENOTTY) { // before Linux 5.8
-		err = unix.IoctlSetInt(int(device.Fd()), unix.LOOP_SET_FD, int(file.Fd()))
-	}
-	return err
+	// Every kernel has this request, and LOOP_CONFIGURE adds only settings that are not needed.
+	return unix.IoctlSetInt(int(device.Fd()), unix.LOOP_SET_FD, int(file.Fd()))
 }
 
 // openNode opens a device, making its node from sysfs if need be: a container's /dev does not grow.

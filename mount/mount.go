@@ -5,18 +5,20 @@ import (
 	"errors"
 )
 
-// Mounter is every look at, and change to, the kernel's mounts. Paths are absolute.
+// Mounter is every look at, and change to, the kernel's mounts. Paths are absolute,
+// and at most 4095 bytes long.
 // Every method returns when its context ends, even if the kernel has not answered;
 // the work may then still complete.
 type Mounter interface {
 	// Bind shows a directory or file, and the mounts beneath it, at a mount point
 	// that exists. Each call adds a layer; EnsureBind is the idempotent form.
 	Bind(ctx context.Context, req BindRequest) error
-	// Mount mounts a filesystem on a directory that exists. Each call adds a layer.
+	// Mount mounts a filesystem on a directory that exists. Each call adds a layer,
+	// or fails, even if the helper reports success.
 	Mount(ctx context.Context, req MountRequest) error
 	// Unmount removes the top layer at a path, and the mounts beneath that layer.
 	// It follows no final symlink, and does nothing where nothing is mounted.
-	// A mount in use gives ErrBusy.
+	// A mount in use gives ErrBusy, and the root directory fs.ErrInvalid.
 	Unmount(ctx context.Context, req UnmountRequest) error
 	// SetReadOnly makes the mount at path, and those beneath it, read-only. Their other
 	// restrictions stay, and other mounts of the same filesystem are not affected.
@@ -99,7 +101,8 @@ type MountRequest struct {
 	Target string
 	FSType string
 	// Options holds one mount option each. One that would read as several, through a
-	// comma outside double quotes, is refused. Options never appear in errors.
+	// comma outside double quotes, is refused, as are more than 4095 bytes in all, which the
+	// kernel would cut short. Options never appear in errors.
 	Options []string
 }
 

@@ -5,16 +5,17 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/volkit/volkit/mount/internal/check"
 )
 
 var errEscapes = invalid("it leads out of the volume: a symlink on the way must be relative, and stay inside")
 
 // openSubPath returns a descriptor as from pin for what is at sub beneath root.
 func (k *kernel) openSubPath(root int, sub string) (int, error) {
-	switch {
-	case len(sub) >= unix.PathMax || strings.ContainsRune(sub, 0):
-		return -1, invalid("it must be shorter than 4096 bytes, without NUL")
-	case strings.HasPrefix(sub, "/") || slices.Contains(strings.Split(sub, "/"), ".."):
+	if err := check.Text("it", sub); err != nil {
+		return -1, err
+	} else if strings.HasPrefix(sub, "/") || slices.Contains(strings.Split(sub, "/"), "..") {
 		return -1, invalid(`it leads out of the volume: give a relative path without ".."`)
 	}
 	if k.has(featureOpenat2) {

@@ -22,6 +22,11 @@ func (k *kernel) Unmount(ctx context.Context, req UnmountRequest) error {
 		} else if err != nil || !top.mounted {
 			return err
 		}
+		// Asked to unmount the caller's root, the kernel makes its whole filesystem read-only instead.
+		var root sight
+		if k.look("/", 0, &root) == nil && root.unique == top.unique && root.mountID == top.mountID {
+			return invalid("the path is the root directory")
+		}
 		for pause := time.Millisecond / 2; ; pause *= 2 {
 			err := k.unmountOne(target, req.Lazy)
 			if err == nil {
@@ -56,11 +61,7 @@ func (k *kernel) unmountSubmounts(ctx context.Context, target string, s *sight) 
 	if s.unique && everySubmount(s.mountID, func(uint64) bool { return false }) {
 		return false, nil
 	}
-	// Afresh, since a submount moves unnoticed when a directory above it is renamed.
-	if _, err := mountTable.get(true); err != nil {
-		return false, err
-	}
-	if err := k.lookInTable(target, unix.AT_SYMLINK_NOFOLLOW, s); err != nil || !s.mounted {
+	if err := k.lookInTable(target, unix.AT_SYMLINK_NOFOLLOW, true, s); err != nil || !s.mounted {
 		return false, err
 	}
 	top := s.table.byID[s.mountID]

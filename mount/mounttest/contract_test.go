@@ -122,6 +122,9 @@ func TestServersHangResumeAndDie(t *testing.T) {
 		r.NoError(r.m.Probe(ctx, r.at("b"))) // waits for the call that hung, which the next probe would share
 		hang()
 		r.NoError(r.unmount("a"))
+		if os.Getenv(noOpenTree) != "" {
+			r.ErrorIs(r.unmount("b"), mount.ErrBusy, "the probe that hangs has no copy of the mount to hang on")
+		}
 		s.Kill()
 		s.Resume()
 		r.ErrorIs(r.m.Probe(ctx, r.at("b")), mount.ErrDead)

@@ -17,16 +17,20 @@ func KernelWithDisks(t testing.TB) Machine {
 	if err != nil {
 		Skip(t, err.Error())
 	}
-	control, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0)
-	if err == nil {
-		err = control.Close()
-	}
-	for _, err := range []error{err, disks.CanFormat("ext4"), disks.CanFormat("xfs")} {
+	for _, err := range []error{canLoop(), disks.CanFormat("ext4"), disks.CanFormat("xfs")} {
 		if err != nil {
 			Skip(t, err.Error())
 		}
 	}
 	return m
+}
+
+func canLoop() error {
+	control, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	return control.Close()
 }
 
 // devicePrefix starts the name of the file behind each of NewDevice's devices.

@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/mount/internal/check"
 )
 
 // Fake is a Machine whose mount table is in memory. It is safe for concurrent use and starts no goroutine.
@@ -110,7 +111,7 @@ func (f *Fake) at(ctx context.Context, op Op, path string, step func(place) erro
 	})
 }
 
-func invalid(why string) error { return fmt.Errorf("%w: %s", fs.ErrInvalid, why) }
+func invalid(why string) error { return check.Invalid(why) }
 
 // mountPoint finds a place that can take a mount of the given kind.
 func (f *Fake) mountPoint(path string, kind mount.Kind) (place, error) {
@@ -162,7 +163,9 @@ func (f *Fake) Bind(ctx context.Context, req mount.BindRequest) error {
 // Unmount implements mount.Mounter.
 func (f *Fake) Unmount(ctx context.Context, req mount.UnmountRequest) error {
 	return f.at(ctx, OpUnmount, req.Target, func(p place) error {
-		if !p.mounted() {
+		if p.path == filepath.Dir(p.path) {
+			return invalid("the path is the root directory")
+		} else if !p.mounted() {
 			return nil
 		}
 		if !req.Lazy && slices.ContainsFunc(p.on.tree(), func(l *layer) bool { return l.holds > 0 }) {

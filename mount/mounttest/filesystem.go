@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/mount/internal/check"
 )
 
 // Mount implements mount.Mounter. A tmpfs starts empty and is lost with its last mount.
@@ -22,7 +23,7 @@ func (f *Fake) Mount(ctx context.Context, req mount.MountRequest) error {
 }
 
 func (f *Fake) mount(req mount.MountRequest, server *Server) error {
-	if err := checkMount(req); err != nil {
+	if err := check.Mount(req.Source, req.FSType, req.Options); err != nil {
 		return err
 	}
 	target, err := f.mountPoint(req.Target, mount.Directory)
@@ -68,29 +69,6 @@ func isSet(options []string, on, off string) bool {
 		}
 	}
 	return false
-}
-
-// checkMount refuses what the kernel's Mounter does.
-func checkMount(req mount.MountRequest) error {
-	for _, text := range [...]string{req.Source, req.FSType} {
-		if strings.HasPrefix(text, "-") || strings.ContainsRune(text, 0) {
-			return invalid("the source and the filesystem type cannot start with a dash or hold NUL")
-		}
-	}
-	for i, option := range req.Options {
-		if name, _, _ := strings.Cut(option, "="); slices.Contains([]string{"bind", "rbind", "move", "remount"}, name) {
-			return invalid(fmt.Sprintf("mount option %d acts on an existing mount: use Bind or SetReadOnly", i+1))
-		}
-		parts := strings.Split(option, `"`)
-		bad := len(parts)%2 == 0 || strings.ContainsRune(option, 0)
-		for j, part := range parts {
-			bad = bad || j%2 == 0 && strings.Contains(part, ",") || strings.HasSuffix(part, `\`)
-		}
-		if bad {
-			return invalid(fmt.Sprintf("mount option %d has a comma outside double quotes, a stray quote or backslash, or NUL", i+1))
-		}
-	}
-	return nil
 }
 
 // MountServer implements Machine.

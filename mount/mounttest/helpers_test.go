@@ -89,3 +89,6 @@ func (r rig) need(err error) {
 	}
 	r.NoError(err)
 }
+
+// noOpenTree is set in the environment of a process that is refused open_tree(2).
+const noOpenTree = "MOUNTTEST_NO_OPEN_TREE"

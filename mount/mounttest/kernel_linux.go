@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -134,58 +133,4 @@ func (k *kernel) halt() error {
 			return &fs.PathError{Op: "unmount", Path: entries[len(entries)-1].Path, Err: err}
 		}
 	}
-}
-
-func (k *kernel) NewDevice(size int64, readOnly bool) (string, error) {
-	if err := checkDeviceSize(size); err != nil {
-		return "", err
-	}
-	image, err := os.CreateTemp(k.dir, devicePrefix)
-	if err != nil {
-		return "", err
-	}
-	defer image.Close() //nolint:errcheck // The device has its own reference.
-	if err := errors.Join(os.Remove(image.Name()), image.Truncate(size)); err != nil {
-		return "", err
-	}
-	device, err := attachLoop(image, readOnly)
-	if errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist) {
-		return "", fmt.Errorf("no loop devices: %w: %w", err, errors.ErrUnsupported)
-	} else if err != nil {
-		return "", fmt.Errorf("attach a loop device: %w", err)
-	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.devices = append(k.devices, device)
-	return device.Name(), nil
-}
-
-// attachLoop returns a device that the kernel frees with its last user, so not even a crash leaks it.
-func attachLoop(image *os.File, readOnly bool) (*os.File, error) {
-	control, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer control.Close() //nolint:errcheck // Nothing was written.
-	config := unix.LoopConfig{Fd: uint32(image.Fd()), Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}}
-	if readOnly {
-		config.Info.Flags |= unix.LO_FLAGS_READ_ONLY
-	}
-	for range 1000 { // another process may take the free device first
-		n, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
-		if err != nil {
-			return nil, err
-		}
-		device, err := os.OpenFile(fmt.Sprintf("/dev/loop%d", n), os.O_RDWR, 0)
-		if err == nil {
-			if err = unix.IoctlLoopConfigure(int(device.Fd()), &config); err == nil {
-				return device, nil
-			}
-			_ = device.Close()
-		}
-		if !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENXIO) {
-			return nil, err
-		}
-	}
-	return nil, unix.EBUSY
 }

@@ -4,10 +4,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/mount/internal/check"
 )
 
 // subPath finds sub beneath root, and makes the directories that are missing.
@@ -17,10 +17,9 @@ func (f *Fake) subPath(root place, sub string) (place, error) {
 		return path != "" && (os.IsPathSeparator(path[0]) || filepath.VolumeName(path) != "")
 	}
 	trail, names, links := []place{root}, split(sub), 0
-	switch {
-	case len(sub) >= 4096 || strings.ContainsRune(sub, 0):
-		return place{}, invalid("it must be shorter than 4096 bytes, without NUL")
-	case rooted(sub) || slices.Contains(names, ".."):
+	if err := check.Text("it", sub); err != nil {
+		return place{}, err
+	} else if rooted(sub) || slices.Contains(names, "..") {
 		return place{}, escapes
 	}
 	for len(names) > 0 {

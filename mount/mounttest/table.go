@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/mount/internal/check"
 )
 
 // filesystem is what a mount and all its binds share.
@@ -139,8 +140,10 @@ func split(path string) []string {
 // walk resolves an absolute path as the kernel does, through mounts and symlinks.
 // A path that does not exist gives a place of kind Missing, where it would be.
 func (f *Fake) walk(path string, follow bool) (place, error) {
-	if !filepath.IsAbs(path) || strings.ContainsRune(path, 0) {
-		return place{}, invalid("the path must be absolute, without NUL")
+	if !filepath.IsAbs(path) {
+		return place{}, invalid("the path must be absolute")
+	} else if err := check.Text("the path", path); err != nil {
+		return place{}, err
 	}
 	top := func(path string) []place {
 		root := filepath.VolumeName(path) + string(filepath.Separator)
