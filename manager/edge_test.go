@@ -234,7 +234,7 @@ func TestAForeignMountIsNotHandedOutAfterAFailedRepair(t *testing.T) {
 }
 
 // mountLate leaves a mount at the target of holder a, after a's release.
-func (r *rig) mountLate(spec *volume.Spec) string {
+func (r *rig) mountLate(spec *volume.Spec) {
 	r.driver.FailBefore(publish, status.Error(codes.DeadlineExceeded, "slow"))
 	_, err := r.Acquire(r.t.Context(), request("a", spec))
 	require.Error(r.t, err)
@@ -248,7 +248,6 @@ func (r *rig) mountLate(spec *volume.Spec) string {
 		}
 		return act()
 	})
-	return path
 }
 
 func TestALateMountThatWillNotGoCanBeForced(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -452,7 +453,7 @@ func TestTheQueryAndTheOperationNeverDisagree(t *testing.T) {
 		},
 	} {
 		for feature, operate := range operations {
-			creates := !strings.Contains("expand expand-online modify list snapshot-list capacity snapshot group-snapshot", string(feature))
+			creates := !slices.Contains(strings.Fields("expand expand-online modify list snapshot-list capacity snapshot group-snapshot"), string(feature))
 			t.Run(name+"/"+string(feature), func(t *testing.T) {
 				r := provisioningRig(t, nil)
 				spec := r.create("data")

@@ -49,7 +49,7 @@ type Config struct {
 	// ControllerExpand and NodeExpand advertise EXPAND_VOLUME on each service.
 	ControllerExpand, NodeExpand bool
 	// Expansion is what the driver says of growing a volume in use. Only ExpandOffline alone forbids it.
-	Expansion Expansion
+	Expansion ExpandMode
 	// Modify advertises MODIFY_VOLUME.
 	Modify bool
 	// Topology, if set, advertises VOLUME_ACCESSIBILITY_CONSTRAINTS. It is where the node and every volume are.
@@ -96,12 +96,12 @@ type Config struct {
 	OnCall func(Call)
 }
 
-// Expansion is a set of expansion modes. The zero value advertises neither.
-type Expansion uint8
+// ExpandMode is a set of expansion modes. The zero value advertises neither.
+type ExpandMode uint8
 
 // The expansion modes.
 const (
-	ExpandOnline Expansion = 1 << iota
+	ExpandOnline ExpandMode = 1 << iota
 	ExpandOffline
 	ExpandBoth = ExpandOnline | ExpandOffline
 )

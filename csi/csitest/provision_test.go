@@ -94,7 +94,7 @@ func TestTheNodeSeesAnExpansionOnlyWhenAsked(t *testing.T) {
 	c.with(func(cfg *csitest.Config) { cfg.ControllerExpand = false })
 	c.ok(c.nodeExpand(40 * mib))
 	require.Equal(t, 40*mib, c.total())
-	for i, mode := range []csitest.Expansion{0, csitest.ExpandBoth} {
+	for i, mode := range []csitest.ExpandMode{0, csitest.ExpandBoth} {
 		c.with(func(cfg *csitest.Config) { cfg.ControllerExpand, cfg.NodeExpand, cfg.Expansion = true, false, mode })
 		c.ok(second(c.expand(int64(41+i) * mib)))
 		require.Equal(t, (41+i)*mib, c.total())
