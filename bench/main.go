@@ -24,6 +24,7 @@ import (
 type options struct {
 	dir, only, profile string
 	rounds             int
+	noSwarm            bool
 	// shrink divides every count, for a run that only shows that all works.
 	shrink int
 }
@@ -37,6 +38,7 @@ func main() {
 	flag.StringVar(&o.profile, "cpuprofile", "", "write a CPU profile to `file`")
 	flag.IntVar(&o.rounds, "rounds", 9, "rounds of each large work; small ones get more")
 	flag.IntVar(&o.shrink, "shrink", 1, "divide every count by this")
+	flag.BoolVar(&o.noSwarm, "no-swarm", false, "leave out Swarm, which takes most of the time")
 	flag.Parse()
 	if err := mounttest.Isolate(); err != nil {
 		log.Fatal(err)

@@ -85,14 +85,21 @@ func manyUp(b *bench, name string, m mode, ofFloor, overSwarm float64) {
 	}, func() time.Duration {
 		g := b.bare()
 		return batch(func(handles []string) { atOnce(width, handles, g.up) })
-	}, func() time.Duration { return batch(b.swarm().up) }, func() time.Duration {
+	}, func() time.Duration {
+		if b.noSwarm {
+			return 0
+		}
+		return batch(b.swarm().up)
+	}, func() time.Duration {
 		g, s := b.bare(), must(store.Open(b.fresh(), store.Options{Version: 1}))
 		defer func() { check(s.Close()) }()
 		return batch(func(handles []string) { atOnce(width, handles, func(h string) error { return g.upDurably(s, h) }) })
 	})
 	b.atMost(name, s[0], "gRPC", s[1], ofFloor)
 	b.row(name, s[0].String(), "gRPC, a staging directory and 2 shared commits: "+s[3].String(), fmt.Sprintf("%.2f ×", s[0].median()/s[3].median()), "", true)
-	b.faster(name, s[0], "Swarm", s[2], overSwarm)
+	if !b.noSwarm {
+		b.faster(name, s[0], "Swarm", s[2], overSwarm)
+	}
 }
 
 func manyHolders(b *bench, name string, m mode) {

@@ -87,6 +87,7 @@ type Manager struct {
 	owners     map[string]*asset // created volumes, by volume key
 	leftovers  map[string]bool   // paths, relative to the root
 	dismissed  uint64            // ticket of the last intent to release
+	serial     uint64            // the last that a volume was given
 	tick       uint64            // orders acquires against a Prune
 	listeners  map[chan Event]bool
 	// unreachable has the last Ping's error for each plugin that has not answered since.

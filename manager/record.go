@@ -129,6 +129,7 @@ type holderRecord struct {
 type vol struct {
 	volumeRecord
 	key     string
+	serial  uint64 // places its records in the file
 	holders map[string]*holder
 	// spent lists the releasing holders that are unpublished. The last ones stay until the
 	// volume is down, so that there is a name under which to repeat or force their release.

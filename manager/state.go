@@ -9,6 +9,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.uber.org/zap"
@@ -22,7 +23,6 @@ const (
 	stateFile     = "state.db"
 	volumesDir    = "volumes"
 
-	// A holder's key extends its volume's, so that a commit of both mostly writes one page.
 	volumesBucket   = "volumes"
 	assetsBucket    = "assets"
 	leftoversBucket = "leftovers"
@@ -78,7 +78,7 @@ func (m *Manager) loadState(file string, mindLoss bool) (err error) {
 	}
 	for _, c := range unreadable {
 		m.log.Error("a record in the state file is damaged", zap.String("bucket", c.Bucket), zap.String("key", c.Name))
-		if key, _, isHolder := strings.Cut(c.Name, "/"); c.Bucket == volumesBucket && isHolder && m.volumes[key] != nil {
+		if _, key, isHolder := parseRecordName(c.Name); c.Bucket == volumesBucket && isHolder && m.volumes[key] != nil {
 			v := m.volumes[key]
 			v.Damaged, v.dirty = true, true
 			m.save(v, c)
@@ -89,17 +89,17 @@ func (m *Manager) loadState(file string, mindLoss bool) (err error) {
 
 // load takes in one record, and reports whether it was sound.
 func (m *Manager) load(c store.Change) bool {
-	key, _, isHolder := strings.Cut(c.Name, "/")
+	serial, key, isHolder := parseRecordName(c.Name)
 	switch bucket := c.Bucket; {
 	case bucket == volumesBucket && !isHolder:
-		v := m.loaded(key)
+		v := m.loaded(serial, key)
 		var rec volumeRecord
 		if json.Unmarshal(c.Value, &rec) != nil || rec.Use == nil || rec.Use.Spec == nil || !filepath.IsLocal(rec.Staging) {
 			return false
 		}
 		v.volumeRecord = rec
 	case bucket == volumesBucket:
-		h := &holder{v: m.loaded(key), started: true, kept: true}
+		h := &holder{v: m.loaded(serial, key), started: true, kept: true}
 		if json.Unmarshal(c.Value, &h.holderRecord) != nil || !filepath.IsLocal(h.Target) {
 			return false
 		}
@@ -116,11 +116,11 @@ func (m *Manager) load(c store.Change) bool {
 }
 
 // loaded returns the volume under key, which counts as damaged until its record has been read.
-func (m *Manager) loaded(key string) *vol {
+func (m *Manager) loaded(serial uint64, key string) *vol {
 	v := m.volumes[key]
 	if v == nil {
 		v = newVol(key)
-		v.Down, v.Damaged = false, true
+		v.Down, v.Damaged, v.serial, m.serial = false, true, serial, max(serial, m.serial)
 		m.volumes[key] = v
 	}
 	return v
@@ -186,11 +186,11 @@ func (v *vol) absent() bool {
 // save queues what has changed in v, with any further changes, for one commit. It returns the ticket to wait for.
 func (m *Manager) save(v *vol, changes ...store.Change) uint64 {
 	if v.dirty {
-		changes = append(changes, change(volumesBucket, v.key, &v.volumeRecord, v.absent()))
+		changes = append(changes, change(volumesBucket, m.recordName(v), &v.volumeRecord, v.absent()))
 	}
 	for _, h := range v.changed {
 		h.dirty = false
-		changes = append(changes, change(volumesBucket, v.key+"/"+h.key(), &h.holderRecord, h.gone))
+		changes = append(changes, change(volumesBucket, m.recordName(v)+"/"+h.key(), &h.holderRecord, h.gone))
 	}
 	if len(changes) > 0 {
 		v.ticket = m.store.Write(changes...)
@@ -200,6 +200,23 @@ func (m *Manager) save(v *vol, changes ...store.Change) uint64 {
 	}
 	v.dirty, v.changed = false, nil
 	return v.ticket
+}
+
+// recordName starts with a serial number, and a holder's extends it. Records that are written together
+// are thus neighbours in the file, and a commit writes a few pages instead of one for each hash.
+func (m *Manager) recordName(v *vol) string {
+	if v.serial == 0 {
+		m.serial++
+		v.serial = m.serial
+	}
+	return fmt.Sprintf("%016x-%s", v.serial, v.key)
+}
+
+func parseRecordName(name string) (serial uint64, key string, isHolder bool) {
+	name, _, isHolder = strings.Cut(name, "/")
+	number, key, _ := strings.Cut(name, "-")
+	serial, _ = strconv.ParseUint(number, 16, 64) // the checksum covers the name
+	return serial, strings.Clone(key), isHolder
 }
 
 func change[R any](bucket, name string, record *R, deleted bool) store.Change {
