@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -158,7 +159,7 @@ func TestAFullDiskStopsNewMountsButNotUnmounts(t *testing.T) {
 	r.calls()
 
 	big := r.volume("new")
-	big.MountOptions = []string{string(bytes.Repeat([]byte("x"), 60<<10))} // more than the file's free pages
+	big.Attributes["padding"] = strings.Repeat("x", 60<<10) // more than the file's free pages
 	_, err := r.Acquire(t.Context(), request("new", big))
 	assert.ErrorIs(t, err, syscall.ENOSPC)
 	assert.False(t, volume.MayHaveHappened(err))

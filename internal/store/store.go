@@ -125,7 +125,7 @@ func (s *Store) writer() {
 	defer s.mu.Unlock()
 	for s.next != nil {
 		c, batch := s.next, s.pending
-		c.upTo, s.running, s.next, s.pending = s.written, c, nil, map[Key][]byte{}
+		c.upTo, s.running, s.next, s.pending = s.written, c, nil, make(map[Key][]byte, min(len(batch), 256))
 		s.mu.Unlock()
 		err := s.around(func() error { return s.commit(batch) })
 		s.mu.Lock()
@@ -158,7 +158,7 @@ func (s *Store) commit(batch map[Key][]byte) error {
 				if name := []byte(key.Name); value == nil {
 					err = b.Delete(name)
 				} else {
-					err = b.Put(name, binary.BigEndian.AppendUint32(value[:len(value):len(value)], checksum(name, value)))
+					err = b.Put(name, binary.BigEndian.AppendUint32(append(make([]byte, 0, len(value)+crc32.Size), value...), checksum(name, value)))
 				}
 				if err != nil {
 					return err
