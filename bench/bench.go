@@ -140,7 +140,7 @@ func (s sample) String() string {
 			unit, name = 1000*unit, larger
 		}
 	}
-	return fmt.Sprintf("%.4g %s (%.3g–%.3g)", s.median()/unit, name, float64(s.quartile(1))/unit, float64(s.quartile(3))/unit)
+	return fmt.Sprintf("%.4g %s (%.4g–%.4g)", s.median()/unit, name, float64(s.quartile(1))/unit, float64(s.quartile(3))/unit)
 }
 
 func (b *bench) row(work, ours, theirs, ratio, target string, met bool) {

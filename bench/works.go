@@ -185,7 +185,6 @@ func crowded(b *bench, name string) {
 		}
 		return 0
 	}
-	// The others are on the filesystem that has the root, as a node's own volumes would be.
 	inTurns(b.rounds, func() time.Duration {
 		points := make([]string, b.count(5000))
 		for i := range points {

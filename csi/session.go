@@ -38,8 +38,6 @@ type session struct {
 	cancel  context.CancelFunc
 	users   atomic.Int64
 	retired atomic.Bool
-	born    time.Time
-	seen    atomic.Int64 // the session's age when the kernel last showed it alive
 }
 
 // newSession returns a session with one user.
@@ -48,7 +46,7 @@ func newSession(ctx context.Context, l *link, conn *net.UnixConn, file fileID) (
 	if err != nil {
 		return nil, err
 	}
-	s := &session{link: l, conn: conn, raw: raw, file: file, born: time.Now()}
+	s := &session{link: l, conn: conn, raw: raw, file: file}
 	s.users.Store(1)
 	var dialled atomic.Bool
 	s.channel, err = grpc.NewClient("passthrough:///localhost",
@@ -94,7 +92,8 @@ func (s *session) acquire() bool {
 	if s == nil {
 		return false
 	}
-	if shared := s.users.Add(1) > 1; s.retired.Load() || !(shared && s.justSeen()) && s.stale() {
+	s.users.Add(1)
+	if s.retired.Load() || s.stale() {
 		s.retire()
 		s.release()
 		return false
@@ -110,16 +109,7 @@ func (s *session) stale() bool {
 	}
 	var gone bool
 	err := s.raw.Control(func(fd uintptr) { gone = hungUp(fd) })
-	if gone || err != nil {
-		return true
-	}
-	s.seen.Store(int64(time.Since(s.born)))
-	return false
-}
-
-// justSeen lets steps that run together share a look. A driver may always go right after one, so that loses nothing.
-func (s *session) justSeen() bool {
-	return time.Since(s.born)-time.Duration(s.seen.Load()) < 250*time.Microsecond
+	return gone || err != nil
 }
 
 func (s *session) release() {
