@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -58,10 +57,9 @@ func Env(t testing.TB) *envtest.Environment {
 	}
 	once.Do(func() {
 		log.SetLogger(logr.Discard()) // only the first call counts, so a test may have set its own
-		_, file, _, _ := runtime.Caller(0)
 		env = &envtest.Environment{
 			UseExistingCluster:       new(false), // whatever the environment says
-			CRDDirectoryPaths:        []string{filepath.Join(filepath.Dir(file), "..", "..", "deploy", "crds")},
+			CRDDirectoryPaths:        []string{crds()},
 			ErrorIfCRDPathMissing:    true,
 			CRDInstallOptions:        envtest.CRDInstallOptions{MaxTime: time.Minute},
 			ControlPlaneStartTimeout: 2 * time.Minute,
@@ -111,4 +109,15 @@ func crd(group, version, kind, ending string, scope apiextensionsv1.ResourceScop
 			}},
 		},
 	}
+}
+
+// crds finds the shipped definitions from a test's directory, which is at most two below the module's.
+func crds() string {
+	dir := filepath.Join("deploy", "crds")
+	for range 2 {
+		if _, err := os.Stat(dir); err != nil {
+			dir = filepath.Join("..", dir)
+		}
+	}
+	return dir
 }
