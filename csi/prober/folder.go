@@ -60,7 +60,7 @@ func (f folder) wait(ctx context.Context, again <-chan time.Time, rivalry <-chan
 		case <-settled:
 			return true
 		case <-rivalry:
-		case <-f.watcher.Errors: //nolint:errcheck // it means that events were lost, which a scan makes up for
+		case <-f.watcher.Errors: // it means that events were lost, which a scan makes up for
 		case e := <-f.watcher.Events:
 			if !e.Has(fsnotify.Create|fsnotify.Remove|fsnotify.Rename) || !within(e.Name, f.dir) && !within(f.dir, e.Name) {
 				continue
