@@ -61,7 +61,7 @@ type user struct {
 	handle, path string
 	live         bool // its last Acquire succeeded, and it has not asked for a release since
 	disturbed    bool // its mount was taken by a reboot or from outside
-	unsure       bool // a crash or a full disk may have kept a holder for it
+	unsure       bool // a crash, a full disk or a race may have kept a holder for it
 	asked        int  // counts its releases, to tell which answers are out of date
 }
 
@@ -253,6 +253,7 @@ func (w *world) acquire(t *rapid.T, name, handle string) {
 		mnt, err := m.Acquire(ctx, manager.Request{Workload: name, Name: "data", ReadOnly: name == "ro", Spec: &volume.Spec{Driver: "model", Handle: handle}})
 		w.locked(func() {
 			if w.trace = append(w.trace, fmt.Sprint("  -> ", name, " ", err)); err != nil || l.dead || u.asked != asked {
+				u.unsure = u.unsure || err == nil // it overlapped a release, and either may have come last
 				return
 			}
 			// The mount may have been taken from outside while the outcome was being written.
