@@ -4,7 +4,10 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -22,16 +25,19 @@ import (
 )
 
 // BenchmarkThousandVolumesUp compares the manager with bare gRPC making the same calls,
-// in turns, on a driver that attaches, stages, really mounts and takes 10 ms a call.
+// in turns, on a driver that attaches, stages, really mounts and takes 10 ms a call. It reports medians.
 func BenchmarkThousandVolumesUp(b *testing.B) {
-	var ours, bare time.Duration
+	var oursAll, bareAll []time.Duration
 	for b.Loop() {
-		bare += thousandUp(b, bareUp)
-		ours += thousandUp(b, managerUp)
+		bareAll = append(bareAll, thousandUp(b, bareUp))
+		oursAll = append(oursAll, thousandUp(b, managerUp))
 	}
+	slices.Sort(oursAll)
+	slices.Sort(bareAll)
+	ours, bare := oursAll[b.N/2], bareAll[b.N/2]
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(ours.Seconds()*1e3/float64(b.N), "volkit-ms")
-	b.ReportMetric(bare.Seconds()*1e3/float64(b.N), "grpc-ms")
+	b.ReportMetric(ours.Seconds()*1e3, "volkit-ms")
+	b.ReportMetric(bare.Seconds()*1e3, "grpc-ms")
 	b.ReportMetric(float64(ours)/float64(bare), "ratio")
 }
 
@@ -45,6 +51,9 @@ func thousandUp(b *testing.B, start func(*testing.B, mounttest.Machine, *csitest
 		specs[i] = driver.AddVolume(fmt.Sprint("v", i))
 	}
 	up := start(b, machine, driver)
+	// Neither pays for the other's garbage and dirty pages.
+	runtime.GC()
+	require.NoError(b, exec.Command("sync", "-f", machine.Dir()).Run())
 
 	began := time.Now()
 	inParallel(len(specs), func(i int) { assert.NoError(b, up(b.Context(), specs[i])) })

@@ -94,7 +94,16 @@ func (j *job) check(recorded string, s step) (sight, error) {
 }
 
 // showsBare reports whether a target is the staging directory without its mount: the host's disk.
-func (j *job) showsBare(seen sight) bool { return j.v.Stage.Mounted && seen.FileID == j.v.Bare }
+func (j *job) showsBare(seen sight) bool {
+	v := j.v
+	// A staging mount that was adopted has never been seen bare, until it goes.
+	if v.Stage.Mounted && v.Bare == 0 && seen.FileID != v.Stage.FileID {
+		if now, err := j.m.inspect(v.Staging); err == nil && !now.Mounted {
+			j.update(nil, func() { v.Bare = now.FileID })
+		}
+	}
+	return v.Stage.Mounted && seen.FileID == v.Bare
+}
 
 // suspect reports whether a target whose repair failed shows what neither it nor the staging path did.
 // That may be the repair's work or a foreign mount, and a plugin says OK over either.

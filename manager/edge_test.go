@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -269,5 +270,26 @@ func TestALateMountBesideALiveHolderShowsAsWork(t *testing.T) {
 		require.Error(t, err)
 		assert.NotEmpty(t, report.Remaining)
 		assert.NotEmpty(t, r.only().Error)
+	})
+}
+
+func TestStagingThatGoesDuringAPublishIsNoticedAlsoIfItWasNeverSeenBare(t *testing.T) {
+	each(t, csitest.Config{Stage: true, Habits: []csitest.Habit{csitest.BindsBareStaging}}, func(t *testing.T, r *rig) {
+		spec := r.volume("v")
+		staging := stagingOf(r.acquire("a", spec))
+		r.release("a")
+		// As after a crash between a stage and its record.
+		require.NoError(t, os.MkdirAll(staging, 0o750))
+		r.bind(r.driver.DataDir("v"), staging)
+		var once sync.Once
+		r.driver.Intercept(func(_ context.Context, c csitest.Call, act func() error) error {
+			if c.Method == publish {
+				once.Do(func() { r.unmount(staging) })
+			}
+			return act()
+		})
+		_, err := r.Acquire(t.Context(), request("a", spec))
+		assert.ErrorIs(t, err, manager.ErrNotMounted)
+		r.acquire("a", spec)
 	})
 }
