@@ -293,3 +293,27 @@ func TestARepeatOfAnIntactHolderNeedsNoWrite(t *testing.T) {
 	r.acquire("a", spec)
 	r.reconcile()
 }
+
+func TestARepairWaitsForItsIntentAlsoOnASecondTry(t *testing.T) {
+	r := newRig(t, mounttest.New(t), full)
+	var diskFull atomic.Bool
+	r.cfg = manager.WithHooks(r.cfg, nil, func(what string, do func() error) error {
+		if what == "commit" && diskFull.Load() {
+			return syscall.ENOSPC
+		}
+		return do()
+	})
+	r.reopen()
+	path := r.acquire("a", r.volume("v"))
+	r.unmount(path)
+	r.unmount(stagingOf(path))
+	r.calls()
+	diskFull.Store(true)
+	for range 2 {
+		_, err := r.Reconcile(t.Context())
+		assert.ErrorIs(t, err, syscall.ENOSPC)
+	}
+	assert.Empty(t, r.calls())
+	diskFull.Store(false)
+	assert.Len(t, r.reconcile().Repaired, 1)
+}

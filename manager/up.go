@@ -89,8 +89,8 @@ func (j *job) take(op string, h *holder, s *step, ref volume.SecretRef, f func(c
 	}
 	before := s.State
 	j.update(h, func() { s.State = stepDoubt })
-	// The intent on disk covers steps that were not done, but not doing one again.
-	if before == stepSkipped || before == stepDone {
+	// The intent on disk covers steps that were not done, but not doing one again. An earlier doubt may have failed to be written.
+	if before != stepNone {
 		if err := j.flush(); err != nil {
 			return err
 		}
