@@ -126,7 +126,7 @@ func (l *life) step(ctx context.Context, op string, spec *volume.Spec, begin fun
 		return errors.New("the reply was lost")
 	}
 	// The kernel gives a lie away, so an inverse that left its mount is still owed.
-	*b = belief{confirmed: up || b.confirmed && fault == lie, owed: up || fault == lie && op != "detach" && w.mounted(b.path), path: b.path}
+	*b = belief{confirmed: up || b.confirmed, owed: up || fault == lie && op != "detach" && w.mounted(b.path), path: b.path}
 	return nil
 }
 

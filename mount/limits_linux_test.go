@@ -11,9 +11,11 @@ import (
 	mountutils "k8s.io/mount-utils"
 
 	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/mount/mounttest"
 )
 
 func TestAHelperThatMountsNothingHasFailed(t *testing.T) {
+	mounttest.KernelWithDisks(t) // without the right to mount ext4, the helper fails before it looks for the device
 	eachVintage(t, func(t *testing.T, r *rig) {
 		for _, target := range []string{r.dir("bare"), r.tmpfs("mounted", 0)} {
 			err := r.Mount(r.ctx, mount.MountRequest{Source: r.path("missing"), Target: target, FSType: "ext4", Options: []string{"nofail"}})

@@ -14,7 +14,6 @@ import (
 	"github.com/volkit/volkit/csi"
 	"github.com/volkit/volkit/csi/csiserve"
 	"github.com/volkit/volkit/internal/nfstest"
-	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/mount/mounttest"
 	"github.com/volkit/volkit/volume"
 	"github.com/volkit/volkit/volume/emptydir"
@@ -133,8 +132,8 @@ func TestConformance(t *testing.T) {
 		})
 	})
 	created := func(block bool) specMaker {
-		return func(t *testing.T, m machine, p volume.VolumePlugin) *volume.Spec {
-			needDisks(t, m)
+		return func(t *testing.T, _ machine, p volume.VolumePlugin) *volume.Spec {
+			mounttest.KernelWithDisks(t)
 			spec := &volume.Spec{Driver: driverName, Block: block, Capacity: 16 << 20}
 			v, err := p.(volume.Provisioner).CreateVolume(t.Context(), volume.CreateVolumeRequest{Name: rand.Text(), Spec: spec})
 			require.NoError(t, err)
@@ -146,14 +145,4 @@ func TestConformance(t *testing.T) {
 	t.Run("image as a block, attached on stage", func(t *testing.T) {
 		conform(t, image.New, csiserve.Config{AttachOnStage: true, NodeLocal: true}, created(true))
 	})
-}
-
-func needDisks(t *testing.T, m machine) {
-	disks, err := mount.AsDisks(m)
-	if err == nil {
-		err = disks.CanFormat("ext4")
-	}
-	if err != nil {
-		mounttest.Skip(t, err.Error())
-	}
 }

@@ -108,8 +108,7 @@ func TestHostPathsAreConfined(t *testing.T) {
 }
 
 func TestImageHandlesStayInside(t *testing.T) {
-	m, ctx := mounttest.Kernel(t), t.Context()
-	needDisks(t, m)
+	m, ctx := mounttest.KernelWithDisks(t), t.Context()
 	d := start(t, m, csiserve.Config{Plugin: image.New()})
 	create := func(name string, source volume.Source) (volume.Volume, error) {
 		spec := d.spec("")
