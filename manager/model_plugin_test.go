@@ -31,6 +31,7 @@ type belief struct {
 	owed      bool // the step may have happened, and no inverse has succeeded since
 	failures  int  // of the inverse
 	path      string
+	denied    bool // the inverse said OK, so once the mount has gone the plugin waits for nothing
 }
 
 // driverState is one volume in the plugin, which outlives the agent as a driver does.
@@ -94,7 +95,7 @@ func (l *life) step(ctx context.Context, op string, spec *volume.Spec, begin fun
 	if fault == refuse {
 		return volume.Refuse(errors.New("refused"))
 	}
-	b.owed = b.owed || up
+	b.owed, b.denied = b.owed || up, b.denied && !up
 
 	w.mu.Unlock()
 	pause := time.Millisecond
@@ -126,7 +127,7 @@ func (l *life) step(ctx context.Context, op string, spec *volume.Spec, begin fun
 		return errors.New("the reply was lost")
 	}
 	// The kernel gives a lie away, so an inverse that left its mount is still owed.
-	*b = belief{confirmed: up || b.confirmed, owed: up || fault == lie && op != "detach" && w.mounted(b.path), path: b.path}
+	*b = belief{confirmed: up || b.confirmed, owed: up || fault == lie && op != "detach" && w.mounted(b.path), path: b.path, denied: fault == lie && !up}
 	return nil
 }
 
@@ -199,12 +200,12 @@ func (l *life) bind(source, target string) error {
 // owes lists the steps whose inverse the plugin still waits for.
 func (d *driverState) owes() (steps []string) {
 	for path, b := range d.targets {
-		if b.owed && b.failures < 3 {
+		if b.owed && !b.denied && b.failures < 3 {
 			steps = append(steps, path)
 		}
 	}
 	for name, b := range map[string]belief{"attach": d.attach, "stage": d.stage} {
-		if b.owed {
+		if b.owed && !b.denied {
 			steps = append(steps, name)
 		}
 	}
