@@ -42,6 +42,7 @@ func Open(path string, opts Options) (*Store, error) {
 		s.db, err = bolt.Open(path, 0o600, &bolt.Options{
 			Timeout:      time.Nanosecond, // one try
 			FreelistType: bolt.FreelistMapType,
+			NoStatistics: true,
 			OpenFile: func(name string, flag int, mode os.FileMode) (f *os.File, err error) {
 				file, err = os.OpenFile(name, flag, mode)
 				return file, err

@@ -9,8 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"runtime"
 	"runtime/debug"
 	"sync"
+	"time"
 
 	bolt "go.etcd.io/bbolt"
 )
@@ -26,7 +28,7 @@ var (
 // Key names a record.
 type Key struct{ Bucket, Name string }
 
-// Change sets a record, or deletes it if Value is nil.
+// Change sets a record, or deletes it if Value is nil. Write takes Value over, spare capacity included.
 type Change struct {
 	Key
 	Value []byte
@@ -123,7 +125,8 @@ func (s *Store) schedule() *commit {
 func (s *Store) writer() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for s.next != nil {
+	for backlog := false; s.next != nil; backlog = true {
+		s.gather(backlog)
 		c, batch := s.next, s.pending
 		c.upTo, s.running, s.next, s.pending = s.written, c, nil, make(map[Key][]byte, min(len(batch), 256))
 		s.mu.Unlock()
@@ -144,6 +147,29 @@ func (s *Store) writer() {
 	}
 }
 
+const (
+	rest      = time.Millisecond // between commits that would follow each other at once
+	maxYields = 8                // bounds gather under a steady stream of writes
+)
+
+// gather lets more writes join the next commit: after a rest if there is a backlog, and for as long as goroutines
+// that are ready to run bring any. A commit costs more CPU than all else in an acquire, so on a busy machine
+// a few large ones end sooner than many small ones. It needs s.mu, and lets go of it meanwhile.
+func (s *Store) gather(backlog bool) {
+	for i := range maxYields {
+		before := s.written
+		s.mu.Unlock()
+		if backlog && i == 0 {
+			time.Sleep(rest)
+		}
+		runtime.Gosched()
+		s.mu.Lock()
+		if s.written == before {
+			return
+		}
+	}
+}
+
 func (s *Store) commit(batch map[Key][]byte) error {
 	return guard(func() error {
 		return s.db.Update(func(tx *bolt.Tx) error {
@@ -158,7 +184,7 @@ func (s *Store) commit(batch map[Key][]byte) error {
 				if name := []byte(key.Name); value == nil {
 					err = b.Delete(name)
 				} else {
-					err = b.Put(name, binary.BigEndian.AppendUint32(append(make([]byte, 0, len(value)+crc32.Size), value...), checksum(name, value)))
+					err = b.Put(name, binary.BigEndian.AppendUint32(value, checksum(name, value)))
 				}
 				if err != nil {
 					return err
