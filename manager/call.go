@@ -41,14 +41,18 @@ func (j *job) guard(f func(context.Context) error) (err error) {
 	}
 	ctx, cancel := context.WithTimeout(j.ctx, j.timeout)
 	defer cancel()
-	stalled := make(chan struct{})
-	alarm := time.AfterFunc(j.timeout+stallGrace, func() {
-		m.locked(func() { close(j.v.gate.stalled) })
-		close(stalled)
-	})
+	if j.alarm == nil {
+		j.rang = make(chan struct{}, 1)
+		j.alarm = time.AfterFunc(j.timeout+stallGrace, func() {
+			m.locked(func() { close(j.v.gate.stalled) })
+			j.rang <- struct{}{}
+		})
+	} else {
+		j.alarm.Reset(j.timeout + stallGrace)
+	}
 	defer func() {
-		if !alarm.Stop() {
-			<-stalled
+		if !j.alarm.Stop() {
+			<-j.rang
 			m.locked(func() { j.v.gate.stalled = make(chan struct{}) })
 		}
 		if v := recover(); v != nil {

@@ -42,24 +42,18 @@ func (j *job) kernel(f func(context.Context) error) error {
 }
 
 func (m *Manager) inspect(recorded string) (mount.Info, error) {
-	ctx, cancel := context.WithTimeout(m.ctx, m.cfg.ProbeTimeout)
-	defer cancel()
-	return m.cfg.Mounter.Inspect(ctx, m.abs(recorded))
+	return m.cfg.Mounter.Inspect(m.patience(), m.abs(recorded))
 }
 
 func (m *Manager) follow(recorded string) (s sight, err error) {
-	ctx, cancel := context.WithTimeout(m.ctx, m.cfg.ProbeTimeout)
-	defer cancel()
 	path := m.abs(recorded)
-	s.path, s.Info, err = mount.Follow(ctx, m.cfg.Mounter, path)
+	s.path, s.Info, err = mount.Follow(m.patience(), m.cfg.Mounter, path)
 	s.linked = s.path != path
 	return s, err
 }
 
 func (m *Manager) probe(path string) error {
-	ctx, cancel := context.WithTimeout(m.ctx, m.cfg.ProbeTimeout)
-	defer cancel()
-	err := m.cfg.Mounter.Probe(ctx, path)
+	err := m.cfg.Mounter.Probe(m.patience(), path)
 	if errors.Is(err, mount.ErrDead) {
 		return volume.Postpone(err)
 	}

@@ -81,7 +81,7 @@ func (j *job) groupFor(t terms) (*int64, error) {
 	if err != nil || !node.MountGroup {
 		return nil, err
 	}
-	return &t.Group, nil
+	return new(t.Group), nil
 }
 
 // own gives the volume's files to h's group. The walk may take long, so it has no step

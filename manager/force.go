@@ -1,7 +1,6 @@
 package manager
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"time"
@@ -104,9 +103,7 @@ func (j *job) evict(recorded string) (busy bool, _ error) {
 	}
 	mounter, path := j.m.cfg.Mounter, j.m.abs(recorded)
 	for {
-		ctx, cancel := context.WithTimeout(j.m.ctx, j.m.cfg.ProbeTimeout)
-		err := mount.UnmountAll(ctx, mounter, path)
-		cancel()
+		err := mount.UnmountAll(j.m.patience(), mounter, path)
 		if err == nil {
 			j.remove(recorded)
 			return busy, nil
@@ -114,9 +111,7 @@ func (j *job) evict(recorded string) (busy bool, _ error) {
 		if busy = true; !errors.Is(err, mount.ErrBusy) {
 			return busy, err
 		}
-		ctx, cancel = context.WithTimeout(j.m.ctx, j.m.cfg.ProbeTimeout)
-		err = mounter.Unmount(ctx, mount.UnmountRequest{Target: path, Lazy: true})
-		if cancel(); err != nil {
+		if err := mounter.Unmount(j.m.patience(), mount.UnmountRequest{Target: path, Lazy: true}); err != nil {
 			return busy, err
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -75,6 +76,7 @@ type Manager struct {
 	jobs    sync.WaitGroup
 	wake    chan struct{} // for Run
 
+	deadline  atomic.Pointer[deadline]
 	observers atomic.Pointer[[]Observer]
 	closeOnce sync.Once
 	closeErr  error
@@ -190,7 +192,9 @@ func (m *Manager) usable(ctx context.Context) error {
 	return volume.Postpone(ctx.Err())
 }
 
-// abs turns a recorded path into one for plugins and the kernel.
+const separator = string(filepath.Separator)
+
+// abs turns a recorded path into one for plugins and the kernel. Both parts are clean already.
 func (m *Manager) abs(recorded string) string {
-	return filepath.Join(m.cfg.Root, filepath.FromSlash(recorded))
+	return strings.TrimSuffix(m.cfg.Root, separator) + separator + filepath.FromSlash(recorded)
 }

@@ -22,7 +22,9 @@ func (m *Manager) place(ctx context.Context, w *wish) error {
 	if err != nil && (volume.Retryable(err) || len(places) > 0) {
 		return err
 	}
-	w.limit = node.MaxVolumes
+	if w.limit = node.MaxVolumes; len(places) == 0 {
+		return nil
+	}
 	// The driver's word comes first. A key that nobody gives this node a value for cannot be judged.
 	labels := []map[string]string{node.Topology, m.cfg.NodeLabels, {hostnameKey: m.cfg.NodeName}}
 	var why string
@@ -36,7 +38,7 @@ func (m *Manager) place(ctx context.Context, w *wish) error {
 		}
 		return true
 	})
-	if len(places) > 0 && !reachable {
+	if !reachable {
 		return refusef(volume.ErrConflict, "the volume is not reachable from this node: %s; run the workload where the volume is", why)
 	}
 	return nil

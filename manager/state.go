@@ -1,6 +1,8 @@
 package manager
 
 import (
+	"encoding/binary"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -186,11 +188,12 @@ func (v *vol) absent() bool {
 // save queues what has changed in v, with any further changes, for one commit. It returns the ticket to wait for.
 func (m *Manager) save(v *vol, changes ...store.Change) uint64 {
 	if v.dirty {
-		changes = append(changes, change(volumesBucket, m.recordName(v), &v.volumeRecord, v.absent()))
-	}
-	for _, h := range v.changed {
-		h.dirty = false
-		changes = append(changes, change(volumesBucket, m.recordName(v)+"/"+h.key(), &h.holderRecord, h.gone))
+		name := m.recordName(v)
+		changes = append(slices.Grow(changes, 1+len(v.changed)), change(volumesBucket, name, &v.volumeRecord, v.absent()))
+		for _, h := range v.changed {
+			h.dirty = false
+			changes = append(changes, change(volumesBucket, name+"/"+h.key(), &h.holderRecord, h.gone))
+		}
 	}
 	if len(changes) > 0 {
 		v.ticket = m.store.Write(changes...)
@@ -209,7 +212,7 @@ func (m *Manager) recordName(v *vol) string {
 		m.serial++
 		v.serial = m.serial
 	}
-	return fmt.Sprintf("%016x-%s", v.serial, v.key)
+	return hex.EncodeToString(binary.BigEndian.AppendUint64(nil, v.serial)) + "-" + v.key
 }
 
 func parseRecordName(name string) (serial uint64, key string, isHolder bool) {

@@ -1,7 +1,6 @@
 package manager
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -20,16 +19,12 @@ func (j *job) removeDirs(*holder) error {
 }
 
 func (j *job) removeVolumeDir() {
-	ctx, cancel := context.WithTimeout(j.m.ctx, j.m.cfg.ProbeTimeout)
-	defer cancel()
-	_ = j.m.cfg.Mounter.Remove(ctx, j.m.abs(j.v.dir())) // whatever keeps it is a leftover in its own right
+	_ = j.m.cfg.Mounter.Remove(j.m.patience(), j.m.abs(j.v.dir())) // whatever keeps it is a leftover in its own right
 }
 
 // remove deletes a mount point. One that holds data is kept, and becomes a leftover.
 func (j *job) remove(recorded string) {
-	ctx, cancel := context.WithTimeout(j.m.ctx, j.m.cfg.ProbeTimeout)
-	defer cancel()
-	if err := j.m.cfg.Mounter.Remove(ctx, j.m.abs(recorded)); !unanswered(err) {
+	if err := j.m.cfg.Mounter.Remove(j.m.patience(), j.m.abs(recorded)); !unanswered(err) {
 		j.leftover(recorded, err != nil)
 	}
 }

@@ -31,7 +31,9 @@ type job struct {
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	timeout time.Duration
-	sent    scrub.List // what must be hidden in errors
+	alarm   *time.Timer   // runs during a call, and marks the gate as stalled
+	rang    chan struct{} // the alarm has done that
+	sent    scrub.List    // what must be hidden in errors
 	forced  bool
 	tidy    bool                // remove strays that are empty
 	plugin  volume.VolumePlugin // found on first use: what is intact needs none
