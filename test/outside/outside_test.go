@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -46,11 +47,12 @@ func publish(t *testing.T) {
 	run(t, repo, "git", "symbolic-ref", "HEAD", "refs/heads/published")
 
 	// A module cache of its own is never stale and leaves the user's alone. It fills from the user's
-	// downloads, and with -trimpath the build cache still serves, although the paths are new.
+	// downloads, and with -trimpath and the same compiler flags the build cache still serves, although the paths are new.
 	downloads := filepath.Join(run(t, tmp, "go", "env", "GOMODCACHE"), "cache", "download")
 	t.Setenv("GOPROXY", "file://"+downloads+","+run(t, tmp, "go", "env", "GOPROXY"))
 	t.Setenv("GOMODCACHE", filepath.Join(tmp, "mod"))
-	t.Setenv("GOFLAGS", "-modcacherw -trimpath -buildvcs=false")
+	compiler := regexp.MustCompile(`-gcflags=\S*`).FindString(os.Getenv("GOFLAGS"))
+	t.Setenv("GOFLAGS", "-modcacherw -trimpath -buildvcs=false "+compiler)
 	t.Setenv("GOPRIVATE", module)
 	t.Setenv("GOWORK", "off")
 	t.Setenv("CGO_ENABLED", "0")
