@@ -177,11 +177,15 @@ func crowded(b *bench, name string) {
 	o, crowd := b.volkit(mounts), b.fresh()
 	defer o.end()
 	check(os.Mkdir(crowd, 0o750))
-	var among, alone sample
-	lifecycles := func(s *sample) time.Duration {
+	var among, alone [2]sample // volkit's, and bare gRPC's
+	g := b.bare()
+	lifecycles := func(s *[2]sample) time.Duration {
 		b.settle()
-		for range b.count(40) {
-			*s = append(*s, b.lifecycle(o, mounts))
+		for _, handle := range b.handles(mounts, b.count(40)) {
+			s[0] = append(s[0], b.lifecycle(o, mounts))
+			s[1] = append(s[1], b.timed(4, func() {
+				check(errors.Join(os.Mkdir(g.dir+handle, 0o750), g.up(handle), g.down(handle), unix.Rmdir(g.dir+handle)))
+			}))
 		}
 		return 0
 	}
@@ -194,7 +198,9 @@ func crowded(b *bench, name string) {
 		defer atOnce(width, points, func(point string) error { return unix.Unmount(point, unix.MNT_DETACH) })
 		return lifecycles(&among)
 	}, func() time.Duration { return lifecycles(&alone) })
-	b.atMost(name, among, "with none", alone, 1.2)
+	b.atMost(name, among[0], "with none", alone[0], 1.2)
+	added := func(i int) time.Duration { return (among[i].quartile(2) - alone[i].quartile(2)).Round(time.Microsecond) }
+	b.row(name, fmt.Sprint(added(0), " more"), fmt.Sprint("gRPC: ", added(1), " more"), "", "", true)
 }
 
 func lookup(b *bench, name string) {
