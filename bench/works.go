@@ -199,7 +199,9 @@ func crowded(b *bench, name string) {
 		return lifecycles(&among)
 	}, func() time.Duration { return lifecycles(&alone) })
 	b.atMost(name, among[0], "with none", alone[0], 1.2)
-	added := func(i int) time.Duration { return (among[i].quartile(2) - alone[i].quartile(2)).Round(time.Microsecond) }
+	added := func(i int) time.Duration {
+		return (among[i].quartile(2) - alone[i].quartile(2)).Round(time.Microsecond)
+	}
 	b.row(name, fmt.Sprint(added(0), " more"), fmt.Sprint("gRPC: ", added(1), " more"), "", "", true)
 }
 
