@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  timeout: 10m
+  timeout: 30m # CI runs it at the lowest priority
   build-tags: [outside]
 
 linters:
