@@ -49,7 +49,8 @@ type Config struct {
 	Logger *zap.Logger
 	// StepTimeout bounds each call to a plugin, whatever the caller's context says. The default is 2 minutes.
 	StepTimeout time.Duration
-	// ProbeTimeout is how long a mount may take to answer before it counts as hung. The default is 3 seconds.
+	// ProbeTimeout is how long a mount may take to answer before it counts as hung, which
+	// can be noticed up to a sixteenth later. The default is 3 seconds.
 	ProbeTimeout time.Duration
 	// GracePeriod is how long an Acquire whose outcome is unknown waits for
 	// a repeat before Reconcile undoes it. The default is 5 minutes.
