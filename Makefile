@@ -40,4 +40,4 @@ bench:
 bench-check:
 	go -C bench test ./...
 	go test -run '^$$' -bench . -benchtime 1x $$(dirname $$(grep -rl '^func Benchmark' --include '*_test.go' --exclude-dir kube .) | sort -u)
-	go -C kube test -run '^$$' -bench . -benchtime 1x ./internal/controller
+	go -C kube test -short -run '^$$' -bench . -benchtime 1x ./internal/controller

@@ -208,6 +208,9 @@ func BenchmarkConverge(b *testing.B) {
 		return time.Since(start)
 	}
 	converge(10) // warms the server up
+	if testing.Short() {
+		b.Skip("it runs; -short leaves out the timing, which needs an idle machine")
+	}
 	var small, large time.Duration
 	for b.Loop() {
 		small += converge(100)
