@@ -85,6 +85,7 @@ func (j *job) advance(force bool) error {
 		a.Trouble = nil
 	case force && m.ctx.Err() == nil:
 		m.log.Warn("forgetting what could not be deleted", zap.String("driver", a.Plugin), zap.String("key", a.Key), zap.String("handle", a.Handle), zap.Error(err))
+		a.keep(err.Error())
 		a.gone, err = true, nil
 	case a.undo != "" && !volume.MayHaveHappened(err):
 		a.Phase, a.undo = a.undo, ""

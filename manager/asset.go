@@ -40,8 +40,30 @@ type Asset struct {
 	State State  `json:"state"`
 	Error string `json:"error,omitempty"`
 	Stuck bool   `json:"stuck,omitempty"`
+	// Progress is that of a copy which is running, where the plugin can tell. Only Manager.Asset sets it.
+	Progress volume.Progress `json:"progress,omitzero"`
 	// Members are a group's snapshots, in the order of its volumes. Each can be restored by its name.
 	Members []Asset `json:"members,omitempty"`
+}
+
+// Asset describes one volume or snapshot that was created here, from memory, or gives an
+// error that wraps volume.ErrNotFound. KindSnapshot also finds a group.
+func (m *Manager) Asset(kind AssetKind, name string) (Asset, error) {
+	var s Asset
+	var key string
+	m.locked(func() {
+		if a := m.assets[assetName(kind, name)]; a != nil {
+			s, key = a.status(), a.Key
+		}
+	})
+	if s.Name == "" {
+		return s, failure(string(kind), fmt.Sprintf("%.128s", name), volume.Refuse(volume.ErrNotFound))
+	}
+	plugin, _ := m.plugins.FindPluginByName(s.Driver)
+	if copier, ok := plugin.(volume.Copier); ok {
+		s.Progress, _ = copier.CopyProgress(key)
+	}
+	return s, nil
 }
 
 // assetRecord holds all that it takes to repeat the create, and to delete. Its maps, slices
@@ -90,6 +112,7 @@ type asset struct {
 	ticket  uint64
 	gone    bool
 	why     error // it is gone, if not by request
+	kept    *Kept // it is gone, and its data is not
 	waiting int
 	tried   bool  // a create may have reached the plugin
 	undo    State // the phase to return to if a delete certainly does nothing

@@ -20,6 +20,24 @@ func (m *Manager) Delete(ctx context.Context, name string, opts ...ReleaseOption
 	return failure("delete", fmt.Sprintf("%.128s", name), m.delete(ctx, KindVolume, name, opts))
 }
 
+// Kept is a volume or snapshot that a delete forgot, and that may still be in the storage system.
+type Kept struct {
+	Driver string `json:"driver,omitempty"`
+	Handle string `json:"handle,omitempty"`
+	// Key is the name that the driver was sent, by which to look for it if there is no handle.
+	Key string `json:"key,omitempty"`
+	// Reason says why it was not deleted.
+	Reason string `json:"reason"`
+}
+
+// OnKept has a delete call f, before it returns, if it has only forgotten its subject.
+func OnKept(f func(Kept)) ReleaseOption { return func(o *releaseOptions) { o.kept = f } }
+
+// keep notes that a's data stays. It needs Manager.mu.
+func (a *asset) keep(reason string) {
+	a.kept = &Kept{Driver: a.Plugin, Handle: a.Handle, Key: a.Key, Reason: reason}
+}
+
 // DeleteSnapshot is Delete for a snapshot or a whole group, under its class's deletion policy.
 func (m *Manager) DeleteSnapshot(ctx context.Context, name string, opts ...ReleaseOption) error {
 	var err error
@@ -53,7 +71,19 @@ func (m *Manager) delete(ctx context.Context, kind AssetKind, name string, opts 
 		_ = m.run(ctx, leaving, (*job).drain) // what it leaves undone refuses the delete below
 		m.locked(func() { m.unpin(leaving) })
 	}
-	force := applyOptions(opts).force
+	o := applyOptions(opts)
+	force := o.force
+	defer func() {
+		var kept *Kept
+		m.locked(func() {
+			if a.gone {
+				kept = a.kept
+			}
+		})
+		if kept != nil && o.kept != nil {
+			o.kept(*kept)
+		}
+	}()
 	for { // another caller's delete, refused meanwhile, makes the asset ready again
 		var err error
 		var gone bool
@@ -85,6 +115,7 @@ func (m *Manager) condemn(a *asset, force bool) error {
 		return errAssetDamaged
 	case a.Phase == StateDamaged:
 		a.gone = true
+		a.keep("its record was damaged")
 	case a.Phase == StateDeleting:
 	case a.Handle == "":
 		a.Policy = capability.Delete // nobody has seen it, so there is nothing to retain
@@ -140,6 +171,7 @@ func (j *job) deleteCall(rec assetRecord) error {
 	}
 	if rec.Policy == capability.Retain {
 		j.m.log.Info("retained in the storage system", zap.String("driver", rec.Plugin), zap.String("handle", rec.Handle))
+		j.m.locked(func() { j.v.asset.keep("its class's policy is Retain") })
 		return nil
 	}
 	var remove func(context.Context, volume.Secret) error

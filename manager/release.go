@@ -34,7 +34,10 @@ func (m *Manager) ReleaseWorkload(ctx context.Context, workload string, opts ...
 // ReleaseOption adjusts a release or a delete.
 type ReleaseOption func(*releaseOptions)
 
-type releaseOptions struct{ force bool }
+type releaseOptions struct {
+	force bool
+	kept  func(Kept)
+}
 
 func applyOptions(opts []ReleaseOption) (o releaseOptions) {
 	for _, opt := range opts {

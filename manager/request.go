@@ -55,6 +55,8 @@ type Mount struct {
 	// Relabel says that the plugin could not mount with the SELinux label,
 	// so the container runtime should label the files, as it does for kubelet.
 	Relabel bool `json:"relabel,omitempty"`
+	// GroupIgnored says why the request's FSGroup was not applied, and what to do about it.
+	GroupIgnored string `json:"groupIgnored,omitempty"`
 }
 
 // Holder identifies one use of a volume by a workload.

@@ -1,6 +1,6 @@
 package volume
 
-// DriverSettings is what a CSI driver cannot be asked: the spec of Kubernetes' CSIDriver object.
+// DriverSettings is what a CSI driver cannot be asked: the spec of Kubernetes' CSIDriver object, and the flags of its sidecars.
 // The zero value has Kubernetes' defaults.
 type DriverSettings struct {
 	// SkipAttach says that the driver needs no attach, whatever it advertises: attachRequired is false.
@@ -20,6 +20,18 @@ type DriverSettings struct {
 	TokenRequests []TokenRequest `json:"tokenRequests,omitempty"`
 	// TokensInSecret sends them among the secrets instead of the attributes: serviceAccountTokenInSecrets.
 	TokensInSecret bool `json:"tokensInSecret,omitempty"`
+	// CreateMetadata sends the names of each new volume and snapshot among its parameters, as the
+	// sidecars' --extra-create-metadata does. A class whose parameters hold a template gets them anyway.
+	CreateMetadata bool `json:"createMetadata,omitempty"`
+	// DefaultFSType is the filesystem of volumes that name none, as with the provisioner sidecar's --default-fstype.
+	DefaultFSType string `json:"defaultFSType,omitempty"`
+}
+
+// SettingsReporter is a plugin that has DriverSettings.
+type SettingsReporter interface {
+	VolumePlugin
+	// Settings returns those that hold now. It does no I/O.
+	Settings() DriverSettings
 }
 
 // FSGroupPolicy says when the caller may change the group of a volume's files.
