@@ -31,6 +31,9 @@ type AgentConfig struct {
 	SocketDir string
 	// Interval is how often every volume is checked. The default is a minute.
 	Interval time.Duration
+	// StallTimeout is how long a client may take to send its request, or leave its answer unread, before
+	// its connection is closed. It does not bound a command or an event stream. The default is 10 seconds.
+	StallTimeout time.Duration
 	// Metrics, if set, also serves /metrics, and nothing else. Serve closes it.
 	Metrics net.Listener
 	// Ready, if set, is called once the control socket takes connections.
@@ -55,12 +58,14 @@ func (n *Node) Serve(ctx context.Context, cfg AgentConfig) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	var parts sync.WaitGroup
+	stall := cmp.Or(cfg.StallTimeout, defaultStallTimeout)
 	serve := func(l net.Listener, mux *http.ServeMux) {
+		// The server lifts ReadTimeout once a request has been read to its end.
 		server := &http.Server{
-			Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
+			Handler: mux, ReadTimeout: stall, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
 			BaseContext: func(net.Listener) context.Context { return ctx }, ErrorLog: zap.NewStdLog(n.log()),
 		}
-		parts.Go(func() { stop(server.Serve(l)) })
+		parts.Go(func() { stop(server.Serve(stallListener{l, stall})) })
 		parts.Go(func() {
 			<-ctx.Done()
 			grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopGrace)
@@ -177,6 +182,10 @@ func answer[Res any](w http.ResponseWriter, res Res, err error) {
 
 // stream sends one event a line. It listens before it answers, so a client that has the headers misses nothing.
 func (n *Node) stream(w http.ResponseWriter, r *http.Request) {
+	if _, err := io.Copy(io.Discard, r.Body); err != nil {
+		answer(w, struct{}{}, volume.Postpone(err))
+		return
+	}
 	events, out := n.manager.Events(r.Context()), http.NewResponseController(w)
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	err := out.Flush()
