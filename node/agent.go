@@ -62,7 +62,7 @@ func (n *Node) Serve(ctx context.Context, cfg AgentConfig) error {
 	serve := func(l net.Listener, mux *http.ServeMux) {
 		// The server lifts ReadTimeout once a request has been read to its end.
 		server := &http.Server{
-			Handler: mux, ReadTimeout: stall, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
+			Handler: mux, ReadTimeout: stall, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10, ConnContext: withConn,
 			BaseContext: func(net.Listener) context.Context { return ctx }, ErrorLog: zap.NewStdLog(n.log()),
 		}
 		parts.Go(func() { stop(server.Serve(stallListener{l, stall})) })
@@ -186,6 +186,7 @@ func (n *Node) stream(w http.ResponseWriter, r *http.Request) {
 		answer(w, struct{}{}, volume.Postpone(err))
 		return
 	}
+	allowStalls(r.Context()) // a slow reader loses the oldest events, not its stream
 	events, out := n.manager.Events(r.Context()), http.NewResponseController(w)
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	err := out.Flush()

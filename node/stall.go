@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"errors"
 	"net"
 	"slices"
@@ -25,15 +26,33 @@ func (l stallListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return stallConn{conn, l.timeout}, nil
+	return &stallConn{conn, l.timeout}, nil
 }
 
 type stallConn struct {
 	net.Conn
-	timeout time.Duration
+	timeout time.Duration // or 0 for none
 }
 
-func (c stallConn) Write(data []byte) (int, error) {
+type connKey struct{}
+
+// withConn is an http.Server's ConnContext, for allowStalls.
+func withConn(ctx context.Context, conn net.Conn) context.Context {
+	return context.WithValue(ctx, connKey{}, conn)
+}
+
+// allowStalls lets the client of a request read as slowly as it likes. Only the request's handler may call it.
+func allowStalls(ctx context.Context) {
+	if conn, ok := ctx.Value(connKey{}).(*stallConn); ok {
+		conn.timeout = 0
+		_ = conn.SetWriteDeadline(time.Time{}) // it fails only if the next write will
+	}
+}
+
+func (c *stallConn) Write(data []byte) (int, error) {
+	if c.timeout == 0 {
+		return c.Conn.Write(data)
+	}
 	written := 0
 	for chunk := range slices.Chunk(data, writeChunk) {
 		if err := c.SetWriteDeadline(time.Now().Add(c.timeout)); err != nil {
@@ -49,7 +68,7 @@ func (c stallConn) Write(data []byte) (int, error) {
 }
 
 // CloseWrite lets the server deliver a refusal to a client that is still sending.
-func (c stallConn) CloseWrite() error {
+func (c *stallConn) CloseWrite() error {
 	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
 		return half.CloseWrite()
 	}

@@ -92,3 +92,24 @@ func TestLongCommandsAndEventStreamsOutlastTheStallTimeout(t *testing.T) {
 		}
 	}
 }
+
+func TestASlowReaderOfEventsKeepsItsStream(t *testing.T) {
+	r := fake(t)
+	path, _ := r.serve(r.cfg, node.AgentConfig{StallTimeout: stallTimeout})
+	events, err := r.bare().Events(t.Context())
+	require.NoError(t, err)
+	// These names take six times their length in JSON, so a few events fill the socket's buffer.
+	long := strings.Repeat("<", 1000)
+	r.hold(r.with(), "data")
+	for range 20 {
+		_, err = r.bare().Acquire(t.Context(), node.AcquireRequest{Workload: long, Name: long, Volume: "data"})
+		require.NoError(t, err)
+		_, err = r.bare().Release(t.Context(), node.ReleaseRequest{Workload: long})
+		require.NoError(t, err)
+	}
+	_, err = io.ReadAll(connect(t, path)) // the timeout passes
+	require.NoError(t, err)
+	for range 41 {
+		require.NotZero(t, receive(t, events), "the stream was closed")
+	}
+}
