@@ -71,7 +71,7 @@ type report struct {
 // and marked Unreachable. It is an error only if no socket answers. Once every socket has, a repeat makes no
 // call until the driver restarts or SkipAttach changes.
 func (p *Plugin) Capabilities(ctx context.Context) (*capability.Provisioner, error) {
-	skipAttach := p.settings().SkipAttach
+	skipAttach := p.Settings().SkipAttach
 	if r := p.report.Load(); r != nil && r.skipAttach == skipAttach && r.node.alive() && (r.controller == r.node || r.controller.alive()) {
 		return r.provisioner, nil
 	}

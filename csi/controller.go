@@ -16,7 +16,7 @@ import (
 // driver that has a controller which none of the plugin's endpoints serves.
 func (p *Plugin) CanAttach(ctx context.Context, spec *volume.Spec) (bool, error) {
 	var attaches bool
-	err := p.ifAttaches(ctx, pb.Controller_ControllerGetCapabilities_FullMethodName, subject{spec: spec}, p.settings().SkipAttach, func(*session, controllerCaps) error {
+	err := p.ifAttaches(ctx, pb.Controller_ControllerGetCapabilities_FullMethodName, subject{spec: spec}, p.Settings().SkipAttach, func(*session, controllerCaps) error {
 		attaches = true
 		return nil
 	})
@@ -28,18 +28,19 @@ func (p *Plugin) Attach(ctx context.Context, req volume.AttachRequest) (volume.A
 	const method = pb.Controller_ControllerPublishVolume_FullMethodName
 	about := subject{spec: req.Spec, attachment: volume.Attachment{NodeID: req.NodeID}, secret: req.Secret}
 	var attachment volume.Attachment
-	err := p.ifAttaches(ctx, method, about, p.settings().SkipAttach, func(s *session, caps controllerCaps) error {
+	err := p.ifAttaches(ctx, method, about, p.Settings().SkipAttach, func(s *session, caps controllerCaps) error {
 		nodeID, err := p.nodeID(ctx, s, req.NodeID)
 		if err != nil {
 			return err
 		}
-		readOnly := req.Spec.ReadOnly || req.Spec.AccessMode == volume.ReadOnlyMany
+		readOnly := req.Spec.ReadOnly || req.Spec.AttachReadOnly || req.Spec.AccessMode == volume.ReadOnlyMany
+		readOnly = readOnly && caps[pb.ControllerServiceCapability_RPC_PUBLISH_READONLY]
 		var reply pb.ControllerPublishVolumeResponse
 		err = s.invoke(ctx, method, &pb.ControllerPublishVolumeRequest{
 			VolumeId:         req.Spec.Handle,
 			NodeId:           nodeID,
-			VolumeCapability: volumeCapability(req.Spec, caps.multiWriter()),
-			Readonly:         readOnly && caps[pb.ControllerServiceCapability_RPC_PUBLISH_READONLY],
+			VolumeCapability: volumeCapability(p.withDefaults(req.Spec), caps.multiWriter()),
+			Readonly:         readOnly,
 			Secrets:          req.Secret,
 			VolumeContext:    attributes(req.Spec),
 		}, &reply, about)
@@ -48,7 +49,7 @@ func (p *Plugin) Attach(ctx context.Context, req volume.AttachRequest) (volume.A
 			return badReply(fmt.Sprintf("its publish context has more than %d bytes", volume.MaxMapSize))
 		}
 		if err == nil {
-			attachment = volume.Attachment{NodeID: nodeID, PublishContext: reply.GetPublishContext()}
+			attachment = volume.Attachment{NodeID: nodeID, PublishContext: reply.GetPublishContext(), ReadOnly: readOnly}
 		}
 		return err
 	})
@@ -60,7 +61,7 @@ func (p *Plugin) Detach(ctx context.Context, req volume.DetachRequest) error {
 	const method = pb.Controller_ControllerUnpublishVolume_FullMethodName
 	about := subject{spec: req.Spec, attachment: req.Attachment, secret: req.Secret}
 	// What was attached before SkipAttach was set is still to be detached.
-	skip := p.settings().SkipAttach && req.Attachment.NodeID == ""
+	skip := p.Settings().SkipAttach && req.Attachment.NodeID == ""
 	return p.ifAttaches(ctx, method, about, skip, func(s *session, _ controllerCaps) error {
 		nodeID, err := p.nodeID(ctx, s, req.Attachment.NodeID)
 		if err != nil {

@@ -35,7 +35,7 @@ func (p *Plugin) ExpandVolume(ctx context.Context, req volume.ExpandVolumeReques
 		return s.invoke(ctx, method, &pb.ControllerExpandVolumeRequest{
 			VolumeId:         req.Spec.Handle,
 			CapacityRange:    atLeast(req.Size),
-			VolumeCapability: volumeCapability(req.Spec, caps.multiWriter()),
+			VolumeCapability: volumeCapability(p.withDefaults(req.Spec), caps.multiWriter()),
 			Secrets:          req.Secret,
 		}, &reply, about)
 	})
@@ -81,7 +81,7 @@ func (p *Plugin) NodeExpand(ctx context.Context, req volume.NodeExpandRequest) e
 			VolumePath:        req.Path,
 			StagingTargetPath: staging,
 			CapacityRange:     atLeast(req.Size),
-			VolumeCapability:  volumeCapability(req.Spec, caps.multiWriter()),
+			VolumeCapability:  volumeCapability(p.withDefaults(req.Spec), caps.multiWriter()),
 		}, req.Secret), &pb.NodeExpandVolumeResponse{}, about)
 	})
 }

@@ -66,7 +66,7 @@ func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest)
 			return err
 		}
 		about.options = req.MountOptions()
-		capability, err := caps.capability(req.Spec, about.options, req.FSGroup)
+		capability, err := caps.capability(p.withDefaults(req.Spec), about.options, req.FSGroup)
 		if err != nil {
 			return err
 		}
@@ -117,11 +117,11 @@ func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 			return err
 		}
 		about.options, about.tokens = req.MountOptions(), req.Tokens
-		capability, err := caps.capability(req.Spec, about.options, req.FSGroup)
+		capability, err := caps.capability(p.withDefaults(req.Spec), about.options, req.FSGroup)
 		if err != nil {
 			return err
 		}
-		volumeContext, secrets, err := publishMaps(req, p.settings())
+		volumeContext, secrets, err := publishMaps(req, p.Settings())
 		if err != nil {
 			return err
 		}
@@ -170,7 +170,7 @@ func (p *Plugin) NodeInfo(ctx context.Context) (volume.NodeInfo, error) {
 		}
 		return err
 	})
-	if err == nil && node.noID != nil && !p.settings().SkipAttach {
+	if err == nil && node.noID != nil && !p.Settings().SkipAttach {
 		// A controller that cannot be asked is for Attach to report.
 		_ = p.withAttach(ctx, func(*session, controllerCaps) error {
 			asked.forgetNodeInfo()

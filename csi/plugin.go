@@ -33,6 +33,7 @@ var (
 	_ volume.Attachable         = (*Plugin)(nil)
 	_ volume.DeviceMountable    = (*Plugin)(nil)
 	_ volume.Describer          = (*Plugin)(nil)
+	_ volume.SettingsReporter   = (*Plugin)(nil)
 	_ volume.Pinger             = (*Plugin)(nil)
 	_ volume.Provisioner        = (*Plugin)(nil)
 	_ volume.Expandable         = (*Plugin)(nil)

@@ -14,11 +14,23 @@ import (
 	"github.com/volkit/volkit/volume"
 )
 
-func (p *Plugin) settings() volume.DriverSettings {
+// Settings returns those given by [WithSettings] or [WithSettingsFrom].
+func (p *Plugin) Settings() volume.DriverSettings {
 	if p.source == nil {
 		return volume.DriverSettings{}
 	}
 	return p.source(p.name)
+}
+
+// withDefaults returns spec with the driver's default filesystem, if it names none.
+func (p *Plugin) withDefaults(spec *volume.Spec) *volume.Spec {
+	fsType := p.Settings().DefaultFSType
+	if fsType == "" || spec.FSType != "" || spec.Block {
+		return spec
+	}
+	spec = spec.Clone()
+	spec.FSType = fsType
+	return spec
 }
 
 // Describe refuses a spec that could not be sent to the driver or that its settings rule
@@ -31,7 +43,8 @@ func (p *Plugin) Describe(spec *volume.Spec) (volume.Traits, error) {
 	if err := check(spec); err != nil {
 		return volume.Traits{}, failed("", spec, err)
 	}
-	settings := p.settings()
+	settings := p.Settings()
+	spec = p.withDefaults(spec)
 	keep, err := keepsOwnership(spec, settings.FSGroupPolicy)
 	if err := cmp.Or(checkLifecycle(spec, settings), err); err != nil {
 		return volume.Traits{}, failed("", spec, err)
@@ -40,6 +53,7 @@ func (p *Plugin) Describe(spec *volume.Spec) (volume.Traits, error) {
 		Ephemeral:     spec.Ephemeral,
 		Unmounted:     p.unmounted,
 		KeepOwnership: keep,
+		GroupIgnored:  groupIgnored(spec, settings.FSGroupPolicy),
 		SELinuxMount:  settings.SELinuxMount && !spec.Block,
 		Republish:     settings.Republish,
 		TokenRequests: slices.Clone(settings.TokenRequests),
@@ -71,6 +85,19 @@ func keepsOwnership(spec *volume.Spec, policy volume.FSGroupPolicy) (bool, error
 	}
 	return false, invalid("the FSGroupPolicy of driver %q is %.64q: use %s, %s or %s",
 		spec.Driver, policy, volume.FSGroupReadWriteOnceWithFSType, volume.FSGroupFile, volume.FSGroupNone)
+}
+
+// groupIgnored explains the cases of keepsOwnership that nobody asked for.
+func groupIgnored(spec *volume.Spec, policy volume.FSGroupPolicy) string {
+	byDefault, _ := keepsOwnership(spec, policy)
+	anyway, _ := keepsOwnership(spec, volume.FSGroupFile)
+	switch {
+	case !byDefault || anyway || policy == volume.FSGroupNone:
+		return ""
+	case spec.AccessMode == volume.ReadWriteMany && !spec.Ephemeral:
+		return "the volume is ReadWriteMany: set the driver's fsGroupPolicy to File"
+	}
+	return "the volume names no filesystem: name one, give the driver a default filesystem, or set its fsGroupPolicy to File"
 }
 
 // reserved ignores case, as some drivers do.

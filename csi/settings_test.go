@@ -73,6 +73,9 @@ func TestTraitsFollowSettings(t *testing.T) {
 			continue
 		}
 		require.NoError(t, err, i)
+		unasked := c.want.KeepOwnership && c.settings.FSGroupPolicy == "" && !c.spec.Block && !c.spec.ReadOnly && c.spec.AccessMode != volume.ReadOnlyMany
+		assert.Equal(t, unasked, traits.GroupIgnored != "", i)
+		traits.GroupIgnored = ""
 		assert.Equal(t, c.want, traits, i)
 	}
 }

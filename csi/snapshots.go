@@ -65,6 +65,7 @@ func (p *Plugin) CreateGroupSnapshot(ctx context.Context, req volume.CreateGroup
 	group := volume.GroupSnapshot{ID: reply.GetGroupSnapshot().GetGroupSnapshotId(), Ready: reply.GetGroupSnapshot().GetReadyToUse()}
 	for _, m := range reply.GetGroupSnapshot().GetSnapshots() {
 		group.Members = append(group.Members, snapshotOf(m))
+		group.Ready = group.Ready && m.GetReadyToUse()
 	}
 	return group, nil
 }

@@ -310,14 +310,15 @@ func TestBadRequestsAreRefusedBeforeAnyCall(t *testing.T) {
 
 func TestDescribeAndCanSupportAskNoDriver(t *testing.T) {
 	spec, absent := csi.Spec("d", "vol", csi.Options{}), socketIn(t, "absent.sock")
+	spec.FSType = "ext4"
 	traits, err := csi.New("d", absent, csi.WithUnmountedTargets()).Describe(spec)
 	require.NoError(t, err)
-	assert.Equal(t, volume.Traits{Unmounted: true, KeepOwnership: true}, traits)
+	assert.Equal(t, volume.Traits{Unmounted: true}, traits)
 
 	p := csi.New("d", absent)
 	traits, err = p.Describe(spec)
 	require.NoError(t, err)
-	assert.Equal(t, volume.Traits{KeepOwnership: true}, traits)
+	assert.Equal(t, volume.Traits{}, traits)
 	_, err = p.Describe(csi.Spec("d", "", csi.Options{}))
 	requireNoEffect(t, err, volume.ErrInvalid)
 	assert.True(t, p.CanSupport(spec))

@@ -30,14 +30,14 @@ func (p *Plugin) CreateVolume(ctx context.Context, req volume.CreateVolumeReques
 		call := &pb.CreateVolumeRequest{
 			Name:                req.Name,
 			CapacityRange:       atLeast(req.Spec.Capacity),
-			VolumeCapabilities:  []*pb.VolumeCapability{volumeCapability(req.Spec, caps.multiWriter())},
+			VolumeCapabilities:  []*pb.VolumeCapability{volumeCapability(p.withDefaults(req.Spec), caps.multiWriter())},
 			Parameters:          req.Parameters,
 			MutableParameters:   req.MutableParameters,
 			VolumeContentSource: wire.ContentSource(req.Source),
 			Secrets:             req.Secret,
 		}
 		if here != nil {
-			call.AccessibilityRequirements = &pb.TopologyRequirement{Requisite: []*pb.Topology{here}, Preferred: []*pb.Topology{here}}
+			call.AccessibilityRequirements = requirement(here, req.AllowedTopologies)
 		}
 		if err := s.invoke(ctx, method, call, &reply, about); err != nil {
 			return err
@@ -110,6 +110,31 @@ func (s *session) topology(ctx context.Context, segments map[string]string) (*pb
 		return nil, err
 	}
 	return &pb.Topology{Segments: segments}, nil
+}
+
+// requirement allows the given places, or else only here, and prefers those that contain here.
+func requirement(here *pb.Topology, allowed []map[string]string) *pb.TopologyRequirement {
+	if len(allowed) == 0 {
+		allowed = []map[string]string{here.GetSegments()}
+	}
+	r := &pb.TopologyRequirement{}
+	for _, segments := range allowed {
+		place := &pb.Topology{Segments: segments}
+		r.Requisite = append(r.Requisite, place)
+		if contains(place, here) {
+			r.Preferred = append(r.Preferred, place)
+		}
+	}
+	return r
+}
+
+func contains(place, node *pb.Topology) bool {
+	for key, value := range place.GetSegments() {
+		if node.GetSegments()[key] != value {
+			return false
+		}
+	}
+	return true
 }
 
 // atLeast leaves a size of 0 to the driver.

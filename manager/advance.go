@@ -49,6 +49,15 @@ func (j *job) updateAsset(v *vol, f func(*asset)) {
 // may not have been created, it repeats the create, which gives the handle.
 func (j *job) advance(force bool) error {
 	m, a := j.m, j.v.asset
+	if force {
+		j.hurry()
+	}
+	var stuck error
+	defer func() {
+		if stuck != nil {
+			j.announce(EventStuck, nil, stuck)
+		}
+	}()
 	var ticket uint64
 	var build, first, unwanted bool
 	m.locked(func() {
@@ -60,6 +69,13 @@ func (j *job) advance(force bool) error {
 	var verdict error // on a reply that arrived and is of no use
 	if build && err == nil {
 		verdict, err = j.build()
+	}
+	if errors.Is(err, errCopyCancelled) {
+		j.updateAsset(nil, func(a *asset) { a.gone, a.why = true, err })
+		if unwanted {
+			return nil
+		}
+		return err
 	}
 	if build && first && err != nil && !volume.MayHaveHappened(err) {
 		j.updateAsset(nil, func(a *asset) { a.gone, a.why = true, err })
@@ -90,7 +106,11 @@ func (j *job) advance(force bool) error {
 	case a.undo != "" && !volume.MayHaveHappened(err):
 		a.Phase, a.undo = a.undo, ""
 	default:
+		wasStuck := a.Trouble != nil && a.Trouble.Stuck
 		a.undo, a.Trouble = "", m.worsen(a.Trouble, err, true)
+		if a.Trouble.Stuck && !wasStuck {
+			stuck = err
+		}
 		err = owing(errors.Join(verdict, err))
 	}
 	m.saveAsset(a, nil)
@@ -120,7 +140,9 @@ func (j *job) holding(keys []string, f func() error) error {
 		if m.locked(func() { m.unpin(v) }); err != nil {
 			return volume.Postpone(fmt.Errorf("the volume is busy: %w", err))
 		}
+		m.locked(func() { inner.owner, j.held = j, append(j.held, inner) })
 		defer inner.end()
+		defer m.locked(func() { j.held = j.held[:len(j.held)-1] })
 	}
 	return f()
 }

@@ -61,7 +61,7 @@ func (m *Manager) Asset(kind AssetKind, name string) (Asset, error) {
 	}
 	plugin, _ := m.plugins.FindPluginByName(s.Driver)
 	if copier, ok := plugin.(volume.Copier); ok {
-		s.Progress, _ = copier.CopyProgress(key)
+		s.Progress, _ = copyProgress(copier, key)
 	}
 	return s, nil
 }
@@ -96,12 +96,17 @@ type assetRecord struct {
 	Class        *capability.StorageClass `json:"class,omitempty"`
 	Mutable      map[string]string        `json:"mutable,omitempty"`
 	Topology     map[string]string        `json:"topology,omitempty"`
+	Requisite    []map[string]string      `json:"requisite,omitempty"`
 	Content      volume.Source            `json:"content,omitzero"`
 	ContentSize  int64                    `json:"contentSize,omitempty"`
 	FromSnapshot string                   `json:"fromSnapshot,omitempty"`
 
 	// For a snapshot or a group: one for each source.
 	Snapshots []volume.Snapshot `json:"snapshots,omitempty"`
+	// Unmatched has the ids of a reply's members if they were not one for each source. They serve only to delete it.
+	Unmatched []string `json:"unmatched,omitempty"`
+	// SourceClasses are the sources' storage classes, in which they are restored.
+	SourceClasses []capability.StorageClass `json:"sourceClasses,omitempty"`
 }
 
 // asset is an asset in memory, guarded by Manager.mu.
@@ -155,9 +160,28 @@ func (m *Manager) indexAsset(a *asset) {
 	}
 }
 
+// sound reports whether a record has all that the code relies on.
+func (a *assetRecord) sound() bool {
+	switch {
+	case a.Phase != StateCreating && a.Phase != StateReady && a.Phase != StateDeleting:
+		return false
+	case slices.Contains(a.Sources, nil) || len(a.Sources) != len(a.SourceKeys):
+		return false
+	case a.Kind == KindVolume:
+		return a.Spec != nil && a.Class != nil
+	}
+	return len(a.Sources) > 0
+}
+
 func (m *Manager) loadAsset(c store.Change) bool {
 	var rec assetRecord
-	sound := json.Unmarshal(c.Value, &rec) == nil && c.Name == assetName(rec.Kind, rec.Name) && (rec.Kind != KindVolume || rec.Spec != nil && rec.Class != nil)
+	sound := json.Unmarshal(c.Value, &rec) == nil && c.Name == assetName(rec.Kind, rec.Name) && rec.sound()
+	if rec.Kind != KindVolume && len(rec.Snapshots) != len(rec.Sources) {
+		rec.Unmatched, rec.Snapshots = append(rec.Unmatched, memberIDs(rec.Snapshots)...), nil
+		if rec.Phase == StateReady { // the driver is asked again
+			rec.Phase = StateCreating
+		}
+	}
 	if !sound {
 		kind, name, _ := strings.Cut(c.Name, "/")
 		rec = assetRecord{Kind: AssetKind(kind), Name: name, Phase: StateDamaged}
@@ -219,9 +243,10 @@ func (a *asset) status() Asset {
 }
 
 // restoreSize is the least size of a volume made from the i-th snapshot, or 0 if that is not known.
+// Some drivers give a snapshot the size of its content, which is far less than its source had.
 func (a *assetRecord) restoreSize(i int) int64 {
-	if i < len(a.Snapshots) && a.Snapshots[i].Size > 0 {
-		return a.Snapshots[i].Size
+	if i < len(a.Snapshots) {
+		return max(a.Snapshots[i].Size, a.Sources[i].Capacity)
 	}
 	return a.Sources[i].Capacity
 }

@@ -44,7 +44,11 @@ func (j *job) guard(f func(context.Context) error) (err error) {
 	if j.alarm == nil {
 		j.rang = make(chan struct{}, 1)
 		j.alarm = time.AfterFunc(j.timeout+stallGrace, func() {
-			m.locked(func() { close(j.v.gate.stalled) })
+			m.locked(func() {
+				for _, turn := range append(j.held, j) {
+					close(turn.v.gate.stalled)
+				}
+			})
 			j.rang <- struct{}{}
 		})
 	} else {
@@ -53,7 +57,11 @@ func (j *job) guard(f func(context.Context) error) (err error) {
 	defer func() {
 		if !j.alarm.Stop() {
 			<-j.rang
-			m.locked(func() { j.v.gate.stalled = make(chan struct{}) })
+			m.locked(func() {
+				for _, turn := range append(j.held, j) {
+					turn.v.gate.stalled = make(chan struct{})
+				}
+			})
 		}
 		if v := recover(); v != nil {
 			m.log.Error("plugin panicked", zap.String("driver", j.use.Plugin), zap.ByteString("stack", debug.Stack()))
@@ -61,6 +69,33 @@ func (j *job) guard(f func(context.Context) error) (err error) {
 		}
 	}()
 	return f(ctx)
+}
+
+// catchPanic, when deferred, turns a plugin's panic into an error.
+func catchPanic(err *error) {
+	if v := recover(); v != nil {
+		*err = fmt.Errorf("the plugin panicked: %v", v)
+	}
+}
+
+// askPlugin runs a call that changes nothing, and so is left behind if it ignores its context.
+func askPlugin[T any](ctx context.Context, timeout time.Duration, question func(context.Context) (T, error)) (none T, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var answer T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		defer func() { done <- err }()
+		defer catchPanic(&err)
+		answer, err = question(ctx)
+	}()
+	select {
+	case err := <-done:
+		return answer, err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
 }
 
 // ask puts a question to the plugin. Asking changes nothing.

@@ -42,6 +42,8 @@ func (m *Manager) scope(ctx context.Context) Scope {
 
 // allow is the one gate: it lets an operation go on exactly when the catalog's answers do.
 func (m *Manager) allow(ctx context.Context, class capability.StorageClass, features ...capability.Feature) error {
+	ctx, cancel := context.WithTimeout(ctx, m.cfg.StepTimeout)
+	defer cancel()
 	var unreachable error
 	for _, f := range features {
 		switch err := m.scope(ctx).Catalog.Judge(ctx, class, f).Err(); {
@@ -50,8 +52,6 @@ func (m *Manager) allow(ctx context.Context, class capability.StorageClass, feat
 				unreachable = volume.Postpone(fmt.Errorf("%w: %s: %w", volume.ErrUnavailable, f, err))
 			}
 			// The rest can still be refused by the class, which needs no waiting for the driver.
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithCancel(ctx)
 			cancel()
 		case err != nil:
 			return volume.Refuse(fmt.Errorf("%s: %w", f, err))
@@ -150,8 +150,17 @@ func (m *Manager) nodeInfo(ctx context.Context, pluginName string) (volume.NodeI
 	if !ok {
 		return volume.NodeInfo{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, m.cfg.StepTimeout)
-	defer cancel()
-	info, err := reporter.NodeInfo(ctx)
+	info, err := askPlugin(ctx, m.cfg.StepTimeout, reporter.NodeInfo)
 	return info, harmless(err)
+}
+
+// settings is the zero value for a plugin that has none.
+func (m *Manager) settings(pluginName string) (settings volume.DriverSettings, err error) {
+	defer catchPanic(&err)
+	plugin, _ := m.plugins.FindPluginByName(pluginName)
+	if reporter, ok := plugin.(volume.SettingsReporter); ok {
+		settings = reporter.Settings()
+	}
+	settings.CreateMetadata = settings.CreateMetadata || m.cfg.CreateMetadata
+	return settings, nil
 }

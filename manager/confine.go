@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 
+	"go.uber.org/zap"
+
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -88,11 +90,17 @@ func (j *job) groupFor(t terms) (*int64, error) {
 // timeout and ends with its caller instead; a repeat passes over what is done.
 func (j *job) own(h *holder, seen sight) error {
 	t := j.terms(h)
-	if !t.HasGroup || t.ReadOnly || j.use.Traits.KeepOwnership || seen.Kind != mount.Directory {
+	traits := j.use.Traits
+	if !t.HasGroup || t.ReadOnly || traits.KeepOwnership && traits.GroupIgnored == "" || seen.Kind != mount.Directory {
 		return nil
 	}
 	if byPlugin, err := j.groupFor(t); err != nil || byPlugin != nil {
 		return err
+	}
+	if traits.KeepOwnership {
+		j.m.log.Warn("the group is not applied", append(j.fields(h), zap.String("reason", traits.GroupIgnored))...)
+		j.update(h, func() { h.GroupIgnored = traits.GroupIgnored })
+		return nil
 	}
 	ctx, cancel := context.WithCancel(j.ctx)
 	defer cancel()

@@ -18,7 +18,7 @@ import (
 type CreateRequest struct {
 	// Name is unique among the volumes created under this root. The driver is sent another.
 	Name string
-	// Class defaults to the default class.
+	// Class defaults to the source's class, and otherwise to the default one.
 	Class string
 	// Size is the least size in bytes. With a source it defaults to the source's.
 	Size       int64
@@ -92,9 +92,9 @@ func (m *Manager) planVolume(ctx context.Context, req CreateRequest) (rec assetR
 		return rec, refusef(volume.ErrInvalid, "%v is not an access mode", req.AccessMode)
 	}
 	catalog := m.scope(ctx).Catalog
-	class, err := catalog.StorageClass(req.Class)
+	class, err := m.classFor(ctx, req)
 	if err != nil {
-		return rec, volume.Refuse(err)
+		return rec, err
 	}
 	spec := &volume.Spec{Name: req.Name, Driver: class.Driver(), Class: class.Name, Capacity: req.Size, Block: req.Block, AccessMode: req.AccessMode}
 	features := append(usage(spec), capability.Create)
@@ -111,7 +111,21 @@ func (m *Manager) planVolume(ctx context.Context, req CreateRequest) (rec assetR
 	}
 
 	rec = assetRecord{Key: newKey("pvc"), Plugin: spec.Driver, Spec: spec, Class: &class, ClassName: class.Name, Policy: class.ReclaimPolicy}
-	p, err := params.ForVolume(class.Provisioner, class.Parameters, m.names(rec.Key, req.Name, req.Namespace, req.Annotations))
+	if req.AttributesClass != "" {
+		attributes, err := catalog.AttributesClass(req.AttributesClass, spec.Driver)
+		if err != nil {
+			return rec, volume.Refuse(err)
+		}
+		rec.Mutable = attributes.Parameters
+	}
+	settings, err := m.settings(rec.Plugin)
+	if err != nil {
+		return rec, harmless(err)
+	}
+	p, err := params.ForVolume(class.Provisioner, class.Parameters, params.Names{
+		Object: rec.Key, Name: req.Name, Namespace: cmp.Or(req.Namespace, "default"), Annotations: req.Annotations,
+		Metadata: settings.CreateMetadata || params.Templated(rec.Mutable) != "",
+	})
 	if err != nil {
 		return rec, refusef(volume.ErrInvalid, "class %q: %v", class.Name, err)
 	}
@@ -123,15 +137,11 @@ func (m *Manager) planVolume(ctx context.Context, req CreateRequest) (rec assetR
 	if !req.Block {
 		spec.FSType, spec.MountOptions = p.FSType, slices.Clone(class.MountOptions)
 	}
-	if req.AttributesClass != "" {
-		attributes, err := catalog.AttributesClass(req.AttributesClass, spec.Driver)
-		if err != nil {
-			return rec, volume.Refuse(err)
-		}
-		rec.Mutable = attributes.Parameters
-	}
 	if err := m.planContent(ctx, &rec, req); err != nil {
 		return rec, err
+	}
+	if !req.Block {
+		spec.FSType = cmp.Or(spec.FSType, settings.DefaultFSType)
 	}
 	if spec.Capacity <= 0 {
 		return rec, refusef(volume.ErrInvalid, "the size must be more than zero")
@@ -140,37 +150,65 @@ func (m *Manager) planVolume(ctx context.Context, req CreateRequest) (rec assetR
 	if err != nil {
 		return rec, err
 	}
-	if rec.Topology = node.Topology; !allowedHere(class, p.Zones, node.Topology) {
-		return rec, refusef(volume.ErrConflict, "class %q does not allow volumes where this node is (%v); use another class, or widen its allowedTopologies", class.Name, node.Topology)
+	rec.Topology = node.Topology
+	if rec.Requisite, err = allowedPlaces(class, p.Zones, node.Topology); err != nil {
+		return rec, err
 	}
 	return rec, spec.Validate()
 }
 
-func (m *Manager) names(key, name, namespace string, annotations map[string]string) params.Names {
-	return params.Names{Object: key, Name: name, Namespace: cmp.Or(namespace, "default"), Annotations: annotations, Metadata: m.cfg.CreateMetadata}
+// classFor returns the class that req names. A copy that names none takes its source's, as
+// another might delete what the source's retains.
+func (m *Manager) classFor(ctx context.Context, req CreateRequest) (capability.StorageClass, error) {
+	name := req.Class
+	var recorded capability.StorageClass
+	switch {
+	case name != "":
+	case req.FromVolume != nil:
+		key, _, err := m.identify(req.FromVolume)
+		if err != nil {
+			return recorded, err
+		}
+		recorded = m.recordedClass(key)
+		name = cmp.Or(req.FromVolume.Class, recorded.Name)
+	case req.FromSnapshot != "":
+		from, i, err := m.restorable(ctx, req.FromSnapshot)
+		if err != nil {
+			return recorded, err
+		}
+		recorded = m.recordedClass(from.SourceKeys[i])
+		if i < len(from.SourceClasses) {
+			recorded = from.SourceClasses[i]
+		}
+		name = cmp.Or(from.Sources[i].Class, recorded.Name)
+	}
+	class, err := m.scope(ctx).Catalog.StorageClass(name)
+	switch {
+	case err == nil:
+		return class, nil
+	case recorded.Name != "":
+		return recorded, nil
+	case name != req.Class:
+		err = fmt.Errorf("the source's class is needed, or name another: %w", err)
+	}
+	return class, volume.Refuse(err)
 }
 
-// allowedHere judges a class by the keys that the driver reports for this node. Others it cannot act on.
-func allowedHere(class capability.StorageClass, zones []string, node map[string]string) bool {
-	for key, value := range node {
-		if len(zones) > 0 && strings.HasSuffix(key, "/zone") && !slices.Contains(zones, value) {
-			return false
+// recordedClass returns the class that a volume was created under, or the zero value if it was not created here.
+func (m *Manager) recordedClass(volumeKey string) (class capability.StorageClass) {
+	m.locked(func() {
+		if a := m.owners[volumeKey]; a != nil {
+			class = *a.Class
 		}
-	}
-	return len(class.AllowedTopologies) == 0 || slices.ContainsFunc(class.AllowedTopologies, func(term map[string][]string) bool {
-		for key, values := range term {
-			if value, known := node[key]; known && !slices.Contains(values, value) {
-				return false
-			}
-		}
-		return true
 	})
+	return class
 }
 
 // planContent checks a clone or a restore against its source.
 func (m *Manager) planContent(ctx context.Context, rec *assetRecord, req CreateRequest) error {
 	var source *volume.Spec
 	var plugin string
+	var least int64 // of the sizes that may be asked for
 	switch {
 	case req.FromVolume != nil:
 		key, u, err := m.identify(req.FromVolume)
@@ -179,6 +217,7 @@ func (m *Manager) planContent(ctx context.Context, rec *assetRecord, req CreateR
 		}
 		source, plugin = m.sized(key, u.Spec), u.Plugin
 		rec.Content.Volume, rec.ContentSize = source.Handle, source.Capacity
+		least = source.Capacity
 		rec.Sources, rec.SourceKeys = []*volume.Spec{source}, []string{key}
 	case req.FromSnapshot != "":
 		from, i, err := m.restorable(ctx, req.FromSnapshot)
@@ -188,6 +227,7 @@ func (m *Manager) planContent(ctx context.Context, rec *assetRecord, req CreateR
 		source, plugin = from.Sources[i], from.Plugin
 		rec.Content.Snapshot, rec.ContentSize, rec.FromSnapshot = from.Snapshots[i].ID, from.restoreSize(i), from.Name
 		rec.Unfilled = from.Unfilled
+		least = cmp.Or(from.Snapshots[i].Size, source.Capacity)
 	default:
 		return nil
 	}
@@ -200,9 +240,10 @@ func (m *Manager) planContent(ctx context.Context, rec *assetRecord, req CreateR
 		return refusef(volume.ErrInvalid, "the source and the new volume must both be block volumes, or both filesystems")
 	case source.FSType != "" && !strings.EqualFold(source.FSType, spec.FSType):
 		return refusef(volume.ErrInvalid, "the source holds %s and class %q asks for %s; use a class with the source's filesystem type", source.FSType, rec.ClassName, spec.FSType)
-	case spec.Capacity < rec.ContentSize:
+	case spec.Capacity < least:
 		return refusef(volume.ErrInvalid, "the source has %d bytes; ask for at least that", rec.ContentSize)
 	}
+	spec.Capacity = max(spec.Capacity, rec.ContentSize)
 	return nil
 }
 
@@ -214,12 +255,12 @@ func (j *job) createVolume(rec assetRecord) (verdict, err error) {
 		return nil, err
 	}
 	var made volume.Volume
-	err = j.call("create", nil, rec.Secret, func(ctx context.Context, secret volume.Secret) (err error) {
+	err = j.callCreate("create", rec, func(ctx context.Context, secret volume.Secret) (err error) {
 		made, err = p.CreateVolume(ctx, volume.CreateVolumeRequest{
 			Name: rec.Key, Spec: rec.Spec, Parameters: rec.Parameters, MutableParameters: rec.Mutable,
-			Source: rec.Content, Topology: rec.Topology, Secret: secret,
+			Source: rec.Content, Topology: rec.Topology, AllowedTopologies: rec.Requisite, Secret: secret,
 		})
-		if err == nil && checkText("handle", volume.MaxHandleSize, made.Handle) != nil || err == nil && made.Handle == "" {
+		if err == nil && !usableID(made.Handle) {
 			return errors.New("the reply has no usable handle")
 		}
 		return err
@@ -241,6 +282,7 @@ func (j *job) createVolume(rec assetRecord) (verdict, err error) {
 		verdict = errors.New("the driver does not confirm that the volume holds the source's content")
 	default:
 		spec = whole.Clone()
+		verdict = m.unreachableFrom(made.Topology, rec.Topology)
 	}
 
 	v := m.pinKey(key)

@@ -10,12 +10,16 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/params"
 	"github.com/volkit/volkit/volume"
 )
 
 // Delete ends a volume made by Create. Under the reclaim policy Retain it only forgets it. A volume
 // that is held, staged, attached or in doubt is refused with volume.ErrConflict. Deleting a name that
 // does not exist succeeds. With Force, a volume that the plugin fails to delete is forgotten all the same.
+//
+// A volume that a driver made from a template in its parameters, without the create metadata, may share
+// its data with others. It is refused too, and with Force is deleted.
 func (m *Manager) Delete(ctx context.Context, name string, opts ...ReleaseOption) error {
 	return failure("delete", fmt.Sprintf("%.128s", name), m.delete(ctx, KindVolume, name, opts))
 }
@@ -110,6 +114,13 @@ func (m *Manager) condemn(a *asset, force bool) error {
 	if other := m.dependent(a); other != nil {
 		return volume.Postpone(fmt.Errorf("%w: %s %q is still being made from it; finish or delete that first", volume.ErrConflict, other.Kind, other.Name))
 	}
+	if err := a.mayShareData(); err != nil && !force {
+		return err
+	}
+	plugin, _ := m.plugins.FindPluginByName(a.Plugin)
+	if _, copies := plugin.(volume.Copier); a.v.gate != nil && (force || copies && a.Phase == StateCreating && len(a.SourceKeys)+len(a.FromSnapshot) > 0) {
+		a.v.interrupt()
+	}
 	switch {
 	case a.Phase == StateDamaged && !force:
 		return errAssetDamaged
@@ -125,6 +136,16 @@ func (m *Manager) condemn(a *asset, force bool) error {
 	a.Phase, a.waiting = StateDeleting, a.waiting+1
 	m.saveAsset(a, nil)
 	return nil
+}
+
+// mayShareData refuses to delete what was made from a template that the driver could not fill in.
+func (a *assetRecord) mayShareData() error {
+	key := params.Unfilled(a.Parameters)
+	if key == "" || a.Policy == capability.Retain && a.Handle != "" {
+		return nil
+	}
+	return refusef(volume.ErrConflict, "it was created without the metadata that fills in the template of parameter %q, so it may share its data "+
+		"with the others of class %q, and deleting it would erase theirs; copy their data out, then force the delete", key, a.ClassName)
 }
 
 // unused needs m.mu.
@@ -146,6 +167,9 @@ func (m *Manager) unused(volumeKey string) error {
 // destroy deletes an asset whose handle is known, or that was never sent to the plugin.
 func (j *job) destroy(rec assetRecord, force bool) error {
 	m := j.m
+	if err := rec.mayShareData(); err != nil && !force {
+		return err
+	}
 	if rec.Handle == "" || rec.Kind != KindVolume {
 		err := j.deleteCall(rec)
 		if err == nil {
@@ -197,10 +221,7 @@ func (j *job) deleteCall(rec assetRecord) error {
 		if err != nil {
 			return err
 		}
-		req := volume.DeleteGroupSnapshotRequest{ID: rec.Handle}
-		for _, member := range rec.Snapshots {
-			req.Members = append(req.Members, member.ID)
-		}
+		req := volume.DeleteGroupSnapshotRequest{ID: rec.Handle, Members: append(memberIDs(rec.Snapshots), rec.Unmatched...)}
 		remove = func(ctx context.Context, secret volume.Secret) error {
 			req.Secret = secret
 			return p.DeleteGroupSnapshot(ctx, req)

@@ -43,7 +43,14 @@ func (j *job) settle(last *holder) error {
 				return err
 			}
 		}
-		if err := f(last); err != nil {
+		switch err := f(last); {
+		case errors.Is(err, errDetachOwed): // by the volume, which no longer needs its holders
+			j.forgetSpent()
+			j.report(nil, err)
+			return nil
+		case errors.Is(err, errDetachGivenUp):
+			j.givenUp = err
+		case err != nil:
 			return err
 		}
 	}
@@ -219,12 +226,11 @@ func (j *job) detach(h *holder) error {
 		if attaches {
 			j.update(nil, func() { v.Attach.State = stepDoubt })
 			err = j.call("detach", h, j.use.Spec.Secrets.Attach, func(ctx context.Context, secret volume.Secret) error {
-				err := p.Detach(ctx, volume.DetachRequest{Spec: j.use.Spec, Attachment: v.Attachment, Secret: secret})
-				if errors.Is(err, volume.ErrNotFound) {
-					return nil
-				}
-				return err
+				return p.Detach(ctx, volume.DetachRequest{Spec: j.use.Spec, Attachment: v.Attachment, Secret: secret})
 			})
+			if errors.Is(err, volume.ErrNotFound) {
+				return j.detachNotFound(err)
+			}
 		}
 		if err != nil {
 			return err
@@ -234,4 +240,27 @@ func (j *job) detach(h *holder) error {
 		j.update(nil, func() { v.Attach, v.Attachment = step{}, volume.Attachment{} })
 	}
 	return nil
+}
+
+// The kernel cannot vouch for a detach, so one that gets NOT_FOUND is tried maxRepeats times, detachSpacing apart.
+const detachSpacing = 5 * time.Second
+
+var (
+	errDetachOwed    = errors.New("the driver does not confirm the detach, which will be tried again")
+	errDetachGivenUp = errors.New("the driver never confirmed the detach, so the volume may still be attached: look in the storage system")
+)
+
+// detachNotFound counts a try, and gives the detach up after the last.
+func (j *job) detachNotFound(err error) error {
+	v := j.v
+	if now := j.m.cfg.now(); v.NotFound == 0 || now.Sub(v.NotFoundAt).Abs() >= detachSpacing {
+		j.update(nil, func() { v.NotFound, v.NotFoundAt = v.NotFound+1, now })
+	}
+	if v.NotFound < maxRepeats {
+		return fmt.Errorf("%w: %w", errDetachOwed, err)
+	}
+	j.update(nil, func() { v.Attach, v.Attachment = step{}, volume.Attachment{} })
+	err = fmt.Errorf("%w: %w", errDetachGivenUp, err)
+	j.announce(EventStuck, nil, err)
+	return err
 }

@@ -21,7 +21,7 @@ const (
 	EventRepaired EventKind = "repaired"
 	// EventBroken means that a holder's mount is gone, dead, hung or foreign, and could not be repaired.
 	EventBroken EventKind = "broken"
-	// EventStuck means that a teardown or repair keeps failing, and probably needs an operator.
+	// EventStuck means that a teardown, repair, create, delete or expansion keeps failing, and probably needs an operator.
 	EventStuck EventKind = "stuck"
 )
 
@@ -35,6 +35,9 @@ type Event struct {
 	Name     string    `json:"name,omitempty"`
 	Path     string    `json:"path,omitempty"`
 	Error    string    `json:"error,omitempty"`
+	// Asset and AssetKind name the volume or snapshot whose create or delete is stuck.
+	Asset     string    `json:"asset,omitempty"`
+	AssetKind AssetKind `json:"assetKind,omitempty"`
 	// Missed counts earlier events that were dropped because the listener
 	// was slow. If it is not zero, Status has what they would have told.
 	Missed int `json:"missed,omitempty"`
@@ -61,6 +64,9 @@ func (m *Manager) Events(ctx context.Context) <-chan Event {
 // event and emit need m.mu.
 func (m *Manager) event(kind EventKind, v *vol, h *holder, err error) Event {
 	e := Event{Kind: kind, Time: m.cfg.now(), Driver: v.Use.Plugin, Handle: v.Use.Spec.Handle}
+	if a := v.asset; a != nil {
+		e.Handle, e.Asset, e.AssetKind = a.Handle, a.Name, a.Kind
+	}
 	if h != nil {
 		e.Workload, e.Name, e.Path = h.Workload, h.Name, m.abs(h.path())
 	}

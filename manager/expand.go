@@ -130,10 +130,18 @@ func (j *job) expand(s subject, bytes int64, offline error) (err error) {
 		if err = j.flush(); err == nil {
 			err = j.growStorage()
 		}
+		if refused(err) || !volume.MayHaveHappened(err) && isAny(err, volume.ErrConflict, volume.ErrNotFound) {
+			j.update(nil, func() { v.Size = recorded })
+			j.dropRequest()
+			return harmless(err)
+		}
 		if err != nil && !volume.MayHaveHappened(err) {
 			j.update(nil, func() { v.Size = recorded })
 			return err
 		}
+	}
+	if !grows {
+		j.dropRequest() // the latest request counts
 	}
 	if err == nil {
 		err = j.growOnNode()
@@ -151,10 +159,27 @@ func (j *job) grow() error {
 	if s := j.v.Size; s.Requested > s.Confirmed {
 		err = j.growStorage()
 	}
+	if refused(err) {
+		j.dropRequest()
+		j.announce(EventStuck, nil, err)
+		return err
+	}
 	if err == nil {
 		err = j.growOnNode()
 	}
 	return j.reportSize(err)
+}
+
+// refused reports whether the driver has said no to a size.
+func refused(err error) bool {
+	return err != nil && !volume.Retryable(err) || errors.Is(err, volume.ErrExhausted)
+}
+
+// dropRequest forgets a size that was asked for and not confirmed, so that Reconcile never applies it.
+func (j *job) dropRequest() {
+	if s := j.v.Size; s != nil && s.Requested > s.Confirmed {
+		j.setSize(func(s *size) { s.Requested, s.Trouble = s.Confirmed, nil })
+	}
 }
 
 // sizeDue is due for growth. It needs Manager.mu.
@@ -195,6 +220,9 @@ func (j *job) reportSize(err error) error {
 			j.m.log.Warn("expansion failed", append(j.fields(nil), zap.Error(err))...)
 		}
 		j.setSize(func(s *size) { s.Trouble = j.m.worsen(s.Trouble, err, true) })
+		if now := j.v.Size.Trouble; now != nil && now.Stuck && (s.Trouble == nil || !s.Trouble.Stuck) {
+			j.announce(EventStuck, nil, err)
+		}
 	}
 	return err
 }
@@ -287,6 +315,7 @@ func (m *Manager) Modify(ctx context.Context, spec *volume.Spec, attributesClass
 	if err != nil {
 		return volume.Refuse(err)
 	}
+	secret := cmp.Or(s.use.Spec.Secrets.Modify, s.use.Spec.Secrets.Expand) // as with Kubernetes' resizer
 	v := m.pinKey(s.key)
 	defer m.locked(func() { m.unpin(v) })
 	return m.run(ctx, v, func(j *job) error {
@@ -295,7 +324,7 @@ func (m *Manager) Modify(ctx context.Context, spec *volume.Spec, attributesClass
 		if err != nil {
 			return err
 		}
-		return j.call("modify", nil, s.use.Spec.Secrets.Modify, func(ctx context.Context, secret volume.Secret) error {
+		return j.call("modify", nil, secret, func(ctx context.Context, secret volume.Secret) error {
 			return p.ModifyVolume(ctx, volume.ModifyVolumeRequest{Spec: s.use.Spec, MutableParameters: class.Parameters, Secret: secret})
 		})
 	})

@@ -1,6 +1,12 @@
 package manager
 
-import "time"
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/volkit/volkit/internal/store"
+)
 
 const (
 	NoteLife      = noteLife
@@ -17,4 +23,19 @@ func WithHooks(cfg Config, now func() time.Time, around func(what string, do fun
 func Records(m *Manager) (n int) {
 	m.locked(func() { n = len(m.volumes) })
 	return n
+}
+
+// EditAsset changes the stored record of an asset, as an earlier release might have written it.
+func EditAsset(m *Manager, kind AssetKind, name string, edit func(record map[string]json.RawMessage)) error {
+	key := store.Key{Bucket: assetsBucket, Name: assetName(kind, name)}
+	record := map[string]json.RawMessage{}
+	var err error
+	m.locked(func() {
+		err = json.Unmarshal(change(key.Bucket, key.Name, &m.assets[key.Name].assetRecord, false).Value, &record)
+	})
+	if err != nil {
+		return err
+	}
+	edit(record)
+	return m.store.Wait(context.Background(), m.store.Write(change(key.Bucket, key.Name, &record, false)))
 }

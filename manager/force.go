@@ -22,16 +22,22 @@ const forcedStepTimeout = 10 * time.Second
 // For what it does to a delete, see [Manager.Delete].
 func Force() ReleaseOption { return func(o *releaseOptions) { o.force = true } }
 
+// hurry shortens the job's calls, so that it ends in time to do without them.
+func (j *job) hurry() {
+	j.m.locked(func() { j.forced = true })
+	j.timeout = min(j.timeout, forcedStepTimeout)
+	if deadline, ok := j.caller.Deadline(); ok {
+		j.timeout = min(j.timeout, time.Until(deadline)/4) // three calls, and time to unmount
+	}
+}
+
 // force is release that goes on after errors.
 func (j *job) force(h *holder) error {
 	if !j.is(h, StateReleasing) {
 		return nil
 	}
 	m, v := j.m, j.v
-	j.timeout = min(j.timeout, forcedStepTimeout)
-	if deadline, ok := j.caller.Deadline(); ok {
-		j.timeout = min(j.timeout, time.Until(deadline)/4) // three calls, and time to unmount
-	}
+	j.hurry()
 	inUse := false
 	// override stands in for a step that failed.
 	override := func(failed error, paths ...string) error {
@@ -134,7 +140,11 @@ func (m *Manager) revive(match func(Holder) bool) {
 // interrupt cancels the call in v's turn, if no holder can want its result. It needs Manager.mu.
 func (v *vol) interrupt() {
 	wanted := v.rival(func(h *holder) bool { return h.Phase != StateReleasing }) != nil
-	if j := v.gate.job; j != nil && !j.forced && !wanted {
+	switch j := v.gate.job; {
+	case j == nil || j.forced:
+	case j.owner != nil:
+		j.owner.cancel(nil)
+	case j.observing || !wanted:
 		j.cancel(nil)
 	}
 }

@@ -25,7 +25,7 @@ func (m *Manager) ListSnapshots(ctx context.Context, class string) ([]volume.Sna
 	return query(ctx, m, class, capability.SnapshotList, func(j *job, p volume.SnapshotLister, c capability.StorageClass) (list []volume.Snapshot, err error) {
 		var secret volume.SecretRef
 		if snapshots, err := m.scope(ctx).Catalog.SnapshotClass("", c.Driver()); err == nil {
-			resolved, err := params.ForSnapshot(false, snapshots.Parameters, m.names("list", "list", "", nil))
+			resolved, err := params.ForSnapshot(false, snapshots.Parameters, params.Names{Object: "list", Name: "list", Namespace: "default"})
 			if err != nil {
 				return nil, refusef(volume.ErrInvalid, "class %q: %v", snapshots.Name, err)
 			}

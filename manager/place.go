@@ -3,7 +3,6 @@ package manager
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/volkit/volkit/volume"
 )
@@ -25,23 +24,15 @@ func (m *Manager) place(ctx context.Context, w *wish) error {
 	if w.limit = node.MaxVolumes; len(places) == 0 {
 		return nil
 	}
-	// The driver's word comes first. A key that nobody gives this node a value for cannot be judged.
-	labels := []map[string]string{node.Topology, m.cfg.NodeLabels, {hostnameKey: m.cfg.NodeName}}
-	var why string
-	reachable := slices.ContainsFunc(places, func(place map[string]string) bool {
-		for key, want := range place {
-			i := slices.IndexFunc(labels, func(l map[string]string) bool { _, ok := l[key]; return ok })
-			if i >= 0 && labels[i][key] != want {
-				why = fmt.Sprintf("%s is %q here, and the volume is at %q", key, labels[i][key], want)
-				return false
-			}
-		}
-		return true
-	})
-	if !reachable {
-		return refusef(volume.ErrConflict, "the volume is not reachable from this node: %s; run the workload where the volume is", why)
+	if err := m.unreachableFrom(places, node.Topology); err != nil {
+		return refusef(volume.ErrConflict, "%v; run the workload where the volume is", err)
 	}
 	return nil
+}
+
+// unreachableFrom says why this node is in none of a volume's places. The driver's word on where it is comes first.
+func (m *Manager) unreachableFrom(places []map[string]string, reported map[string]string) error {
+	return unreachable(places, reported, m.cfg.NodeLabels, map[string]string{hostnameKey: m.cfg.NodeName})
 }
 
 // full refuses one volume more than the plugin's limit for a node. It needs m.mu.

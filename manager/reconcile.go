@@ -43,9 +43,7 @@ func (p *pass) ping(ctx context.Context) {
 		name := plugin.GetPluginName()
 		if pinger, ok := plugin.(volume.Pinger); ok && used[name] {
 			p.running.Go(func() {
-				pingCtx, cancel := context.WithTimeout(ctx, m.cfg.ProbeTimeout)
-				defer cancel()
-				err := pinger.Ping(pingCtx)
+				_, err := askPlugin(ctx, m.cfg.ProbeTimeout, func(ctx context.Context) (struct{}, error) { return struct{}{}, pinger.Ping(ctx) })
 				m.locked(func() {
 					if delete(m.unreachable, name); err != nil && ctx.Err() == nil {
 						m.unreachable[name] = fmt.Sprintf("driver %q is not ready: %v", name, err)

@@ -73,7 +73,10 @@ type volumeRecord struct {
 	// Attachment is what our own attach returned. Given was passed in, and takes its place.
 	Attachment volume.Attachment  `json:"attachment,omitzero"`
 	Given      *volume.Attachment `json:"given,omitempty"`
-	Stage      step               `json:"stage,omitzero"`
+	// NotFound counts the spaced tries to detach that got NOT_FOUND, and NotFoundAt is when the last was.
+	NotFound   int       `json:"notFound,omitempty"`
+	NotFoundAt time.Time `json:"notFoundAt,omitzero"`
+	Stage      step      `json:"stage,omitzero"`
 	// Bare is the FileID of the staging directory with nothing mounted on it.
 	Bare   uint64   `json:"bare,omitempty"`
 	Former []former `json:"former,omitempty"`
@@ -118,6 +121,8 @@ type holderRecord struct {
 	Shown step   `json:"shown,omitzero"`
 	// Overruled says that the target was found writable, although the terms are read-only.
 	Overruled bool `json:"overruled,omitempty"`
+	// GroupIgnored says why the group of the terms was not applied.
+	GroupIgnored string `json:"groupIgnored,omitempty"`
 	// Late says that a call for this holder ended with its outcome unknown, so it may yet mount something.
 	Late       bool     `json:"late,omitempty"`
 	Miscounted bool     `json:"miscounted,omitempty"`

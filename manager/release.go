@@ -165,8 +165,10 @@ func (j *job) drain() error {
 	var idle bool
 	if j.m.locked(func() { idle = j.v.idle() }); idle && len(releasing) == 0 {
 		err := j.settle(nil)
-		j.report(nil, err)
-		return err
+		if err != nil || !j.v.Attach.owed() {
+			j.report(nil, err)
+		}
+		return cmp.Or(err, j.givenUp)
 	}
 	var errs []error
 	for _, h := range releasing {

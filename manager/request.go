@@ -124,7 +124,8 @@ func (m *Manager) prepare(req Request) (*wish, error) {
 }
 
 // identify finds a spec's plugin and the volume's key, which is empty if the volume is ephemeral.
-func (m *Manager) identify(spec *volume.Spec) (key string, _ *use, _ error) {
+func (m *Manager) identify(spec *volume.Spec) (key string, _ *use, err error) {
+	defer catchPanic(&err)
 	if err := spec.Validate(); err != nil {
 		return "", nil, err
 	}

@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -149,13 +150,19 @@ func (m *Manager) planSnapshot(ctx context.Context, kind AssetKind, req Snapshot
 			return rec, refusef(volume.ErrInvalid, "volume %q is in the group twice", spec.Handle)
 		}
 		rec.Plugin, rec.Sources, rec.SourceKeys = s.use.Plugin, append(rec.Sources, m.sized(s.key, s.use.Spec)), append(rec.SourceKeys, s.key)
+		rec.SourceClasses = append(rec.SourceClasses, m.recordedClass(s.key))
 	}
 	class, err := find(req.Class, rec.Plugin)
 	if err != nil {
 		return rec, volume.Refuse(err)
 	}
 	rec.Key, rec.ClassName, rec.Policy = newKey(prefix), class.Name, class.DeletionPolicy
-	p, err := params.ForSnapshot(kind == KindGroupSnapshot, class.Parameters, m.names(rec.Key, req.Name, req.Namespace, nil))
+	settings, err := m.settings(rec.Plugin)
+	if err != nil {
+		return rec, harmless(err)
+	}
+	names := params.Names{Object: rec.Key, Name: req.Name, Namespace: cmp.Or(req.Namespace, "default"), Metadata: settings.CreateMetadata}
+	p, err := params.ForSnapshot(kind == KindGroupSnapshot, class.Parameters, names)
 	if err != nil {
 		return rec, refusef(volume.ErrInvalid, "class %q: %v", class.Name, err)
 	}
@@ -187,35 +194,43 @@ func (j *job) createSnapshot(rec assetRecord) (verdict, err error) {
 			return err
 		}
 	}
-	err = j.call("snapshot", nil, rec.Secret, func(ctx context.Context, secret volume.Secret) error {
-		err := create(ctx, secret)
-		if err == nil && (made.ID == "" || checkText("id", volume.MaxHandleSize, made.ID) != nil) {
+	err = j.callCreate("snapshot", rec, func(ctx context.Context, secret volume.Secret) error {
+		switch err := create(ctx, secret); {
+		case err != nil:
+			return err
+		case !usableID(made.ID):
 			return errors.New("the reply has no usable id")
+		case rec.Handle != "" && made.ID != rec.Handle:
+			return fmt.Errorf("the reply has the id %q, and an earlier one had %q", made.ID, rec.Handle)
 		}
-		return err
+		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
 
-	// Drivers list members in any order, and ours are named by their volume's place.
-	place := map[string]int{}
-	for i, source := range rec.Sources {
-		place[source.Handle] = i + 1
+	members, verdict := matchMembers(made.Members, rec.Sources)
+	var unmatched []string
+	if verdict != nil {
+		unmatched = memberIDs(made.Members)
 	}
-	members := slices.SortedStableFunc(slices.Values(made.Members), func(a, b volume.Snapshot) int { return place[a.Volume] - place[b.Volume] })
-	if !slices.EqualFunc(members, rec.Sources, func(s volume.Snapshot, source *volume.Spec) bool {
-		return s.ID != "" && (s.Volume == source.Handle || s.Volume == "" && rec.Kind == KindSnapshot)
-	}) {
-		verdict = volume.Refuse(errors.New("the driver's reply does not have one snapshot for each volume that was asked for"))
+	if !made.Ready && len(made.Members) < len(rec.Sources) { // the others are yet to be cut
+		verdict = nil
 	}
 	j.updateAsset(nil, func(a *asset) {
-		a.Handle, a.Snapshots, a.pollAt = made.ID, members, j.m.cfg.now().Add(maxPoll)
+		for _, other := range j.m.assets {
+			if other != a && other.Kind == a.Kind && other.Plugin == a.Plugin && other.Handle == made.ID {
+				// Deleting it would delete the other.
+				a.gone, verdict = true, fmt.Errorf("the driver answered with %q, which is another snapshot", made.ID)
+				return
+			}
+		}
+		a.Handle, a.Snapshots, a.Unmatched, a.pollAt = made.ID, members, unmatched, j.m.cfg.now().Add(maxPoll)
 		if verdict != nil {
 			a.Phase, a.Policy = StateDeleting, capability.Delete
 		} else if a.Phase == StateCreating && made.Ready {
 			a.Phase = StateReady
 		}
 	})
-	return verdict, nil
+	return volume.Refuse(verdict), nil
 }

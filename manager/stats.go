@@ -44,6 +44,8 @@ func observe[P volume.VolumePlugin, T any](ctx context.Context, m *Manager, id H
 	}
 	var answer T
 	err = m.run(ctx, h.v, func(j *job) error {
+		m.locked(func() { j.observing = true })
+		defer context.AfterFunc(ctx, func() { j.cancel(nil) })() // there is no outcome to learn
 		// A plugin would describe the bare directory, or hang on a hung mount.
 		_, err := j.check(h.Target, h.Publish)
 		if !j.is(h, StateReady) || errors.Is(err, errGone) {
@@ -55,7 +57,7 @@ func observe[P volume.VolumePlugin, T any](ctx context.Context, m *Manager, id H
 		}
 		req := volume.StatsRequest{Spec: j.use.Spec, Path: m.abs(h.Target), StagingPath: j.stagingPath()}
 		return j.call(string(f), h, volume.SecretRef{}, func(ctx context.Context, _ volume.Secret) (err error) {
-			answer, err = ask(p, ctx, req)
+			answer, err = askPlugin(ctx, j.timeout, func(ctx context.Context) (T, error) { return ask(p, ctx, req) })
 			return err
 		})
 	})

@@ -142,7 +142,7 @@ func (m *Manager) volumeStatus(v *vol, faults map[*holder]*trouble) VolumeStatus
 func (m *Manager) mountOf(h *holder) Mount {
 	u := h.v.Use
 	return Mount{
-		Path: m.abs(h.path()), Block: u.Spec.Block, ReadOnly: h.Terms.ReadOnly, Overruled: h.Overruled,
+		Path: m.abs(h.path()), Block: u.Spec.Block, ReadOnly: h.Terms.ReadOnly, Overruled: h.Overruled, GroupIgnored: h.GroupIgnored,
 		Relabel: h.Terms.SELinuxLabel != "" && !u.Traits.SELinuxMount && !u.Traits.KeepOwnership && !h.Terms.ReadOnly,
 	}
 }

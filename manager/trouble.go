@@ -44,6 +44,9 @@ func (j *job) report(h *holder, err error) {
 		return
 	}
 	now := m.worsen(*slot, err, phase != StateAcquiring)
+	if errors.Is(err, errDetachOwed) { // it is announced when it is given up
+		now.Stuck, now.retryAt = false, j.v.NotFoundAt.Add(detachSpacing)
+	}
 	if *slot = now; now.Failures <= stuckAfter || now.Error != was.Error {
 		j.v.touch(h)
 	}

@@ -28,15 +28,19 @@ type job struct {
 	boot   string
 	intent uint64 // the ticket that must be on disk before anything is built
 	// ctx is the parent of each call to the plugin, which gets timeout.
-	ctx     context.Context
-	cancel  context.CancelCauseFunc
-	timeout time.Duration
-	alarm   *time.Timer   // runs during a call, and marks the gate as stalled
-	rang    chan struct{} // the alarm has done that
-	sent    scrub.List    // what must be hidden in errors
-	forced  bool
-	tidy    bool                // remove strays that are empty
-	plugin  volume.VolumePlugin // found on first use: what is intact needs none
+	ctx       context.Context
+	cancel    context.CancelCauseFunc
+	timeout   time.Duration
+	alarm     *time.Timer   // runs during a call, and marks the gate as stalled
+	rang      chan struct{} // the alarm has done that
+	sent      scrub.List    // what must be hidden in errors
+	forced    bool
+	observing bool                // it only asks, so it yields to any job that has waited for ProbeTimeout
+	owner     *job                // holds this turn beside its own
+	held      []*job              // the turns that it so holds
+	givenUp   error               // a detach
+	tidy      bool                // remove strays that are empty
+	plugin    volume.VolumePlugin // found on first use: what is intact needs none
 
 	republished []*holder // since the last raise
 	repaired    []Holder
@@ -93,6 +97,9 @@ func (m *Manager) takeTurn(ctx context.Context, v *vol) (*job, error) {
 	m.mu.Lock()
 	g := *v.gate
 	m.mu.Unlock()
+	if len(g.turn) > 0 {
+		defer m.preempt(v)()
+	}
 	select {
 	case g.turn <- struct{}{}:
 	case <-g.stalled:
@@ -114,6 +121,28 @@ func (m *Manager) takeTurn(ctx context.Context, v *vol) (*job, error) {
 	j.ctx, j.cancel = context.WithCancelCause(m.ctx)
 	v.gate.job = j
 	return j, nil
+}
+
+// preempt cancels each job that observes v for too long, until stop is called.
+func (m *Manager) preempt(v *vol) (stop func()) {
+	ctx, stop := context.WithCancel(m.ctx)
+	go func() {
+		ticks := time.NewTicker(m.cfg.ProbeTimeout)
+		defer ticks.Stop()
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticks.C:
+			}
+			m.locked(func() {
+				if v.gate != nil && v.gate.job != nil && v.gate.job.observing && ctx.Err() == nil {
+					v.gate.job.cancel(nil)
+				}
+			})
+		}
+	}()
+	return stop
 }
 
 func (j *job) run(work func(*job) error) error {

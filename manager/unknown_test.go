@@ -236,6 +236,7 @@ func TestNotFoundEndsATeardownOnlyIfNothingIsMounted(t *testing.T) {
 			r.driver.FailAfter(method, notFound)
 		}
 		r.release("a")
+		r.reconcile() // the detach is owed until the driver confirms it
 		r.clean()
 	})
 }

@@ -33,6 +33,9 @@ func (j *job) climb(h *holder) error {
 		if err == nil {
 			err = j.attach(plugin, h)
 		}
+		if err == nil {
+			err = j.checkWritable(h)
+		}
 		// A plugin that was found not to stage is asked again: it may have been upgraded.
 		if err == nil && (stageErr != nil || v.Stage.State == stepSkipped) {
 			err = j.stage(plugin, h)
@@ -129,6 +132,9 @@ func (j *job) attach(plugin volume.VolumePlugin, h *holder) (err error) {
 	var a volume.Attachment
 	err = j.take("attach", h, &v.Attach, j.use.Spec.Secrets.Attach, func(ctx context.Context, secret volume.Secret) (err error) {
 		a, err = p.Attach(ctx, volume.AttachRequest{Spec: j.use.Spec, Secret: secret})
+		if err == nil && checkAttachment(&a) != nil {
+			return errors.New("the reply has no usable attachment")
+		}
 		return err
 	})
 	if errors.Is(err, volume.ErrExhausted) {
@@ -136,8 +142,23 @@ func (j *job) attach(plugin volume.VolumePlugin, h *holder) (err error) {
 	}
 	if err == nil {
 		a.PublishContext = maps.Clone(a.PublishContext)
-		j.update(nil, func() { v.Attach, v.Attachment = step{State: stepDone, Boot: j.boot}, a })
+		j.update(nil, func() { v.Attach, v.Attachment, v.NotFound = step{State: stepDone, Boot: j.boot}, a, 0 })
 	}
+	return err
+}
+
+// checkWritable refuses a writer a volume that was attached read-only.
+func (j *job) checkWritable(h *holder) error {
+	if !j.attachment().ReadOnly || j.terms(h).ReadOnly {
+		return nil
+	}
+	j.m.mu.Lock()
+	defer j.m.mu.Unlock()
+	reader := j.v.rival(func(other *holder) bool { return other.Terms.ReadOnly })
+	if reader == nil {
+		return volume.Postpone(fmt.Errorf("%w: the volume is still attached read-only", volume.ErrConflict))
+	}
+	_, err := reader.blocks("has the volume attached read-only")
 	return err
 }
 

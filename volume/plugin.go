@@ -61,6 +61,8 @@ type Traits struct {
 	Unmounted bool `json:"unmounted,omitempty"`
 	// KeepOwnership says that the caller must not change the group or labels of the volume's files for a holder.
 	KeepOwnership bool `json:"keepOwnership,omitempty"`
+	// GroupIgnored, with KeepOwnership, tells a holder that asks for a group why it gets none, and the way out.
+	GroupIgnored string `json:"groupIgnored,omitempty"`
 	// SELinuxMount says that the plugin labels the whole volume as it mounts it, so all holders must share a label.
 	SELinuxMount bool `json:"seLinuxMount,omitempty"`
 	// Republish asks for SetUp to be repeated from time to time, although the target is intact.

@@ -75,7 +75,9 @@ type CreateVolumeRequest struct {
 	Source            Source
 	// Topology, if set, is where the volume must be reachable from.
 	Topology map[string]string
-	Secret   Secret
+	// AllowedTopologies, if set, are all the places where the class allows it. Topology is within one of them.
+	AllowedTopologies []map[string]string
+	Secret            Secret
 }
 
 // DeleteVolumeRequest is the input of DeleteVolume.

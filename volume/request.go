@@ -13,6 +13,8 @@ type Attachment struct {
 	DevicePath string `json:"devicePath,omitempty"`
 	// PublishContext is CSI's publish_context. Its values stay out of logs and errors.
 	PublishContext map[string]string `json:"publishContext,omitempty"`
+	// ReadOnly says that the volume was attached so that no holder can write to it.
+	ReadOnly bool `json:"readOnly,omitempty"`
 }
 
 // WorkloadInfo describes a workload to drivers that ask for it.
@@ -94,7 +96,7 @@ func (r SetUpRequest) MountOptions() []string { return withLabel(r.Spec, r.SELin
 
 // IsReadOnly reports whether the request, its spec or the access mode forbids writing.
 func (r SetUpRequest) IsReadOnly() bool {
-	return r.ReadOnly || r.Spec != nil && (r.Spec.ReadOnly || r.Spec.AccessMode == ReadOnlyMany)
+	return r.ReadOnly || r.Spec != nil && (r.Spec.ReadOnly || r.Spec.AttachReadOnly || r.Spec.AccessMode == ReadOnlyMany)
 }
 
 // TearDownRequest is the input of TearDown.

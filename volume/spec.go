@@ -48,6 +48,9 @@ type Spec struct {
 	// MountOptions stay out of logs and errors.
 	MountOptions []string `json:"mountOptions,omitempty"`
 	ReadOnly     bool     `json:"readOnly,omitempty"`
+	// AttachReadOnly is a PersistentVolume's csi.readOnly: ReadOnly, and attached so too where the
+	// driver can. A volume that is attached read-only admits no writer until it is released.
+	AttachReadOnly bool `json:"attachReadOnly,omitempty"`
 	// Ephemeral asks a CSI driver for an inline volume, made from the attributes for one holder
 	// and deleted with it. The manager supplies the handle.
 	Ephemeral bool `json:"ephemeral,omitempty"`

@@ -41,6 +41,9 @@ func (s controller) ControllerPublishVolume(ctx context.Context, req *csi.Contro
 
 func (s controller) ControllerUnpublishVolume(ctx context.Context, _ *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
 	v := flightOf(ctx).vol
+	if s.cfg.has(DetachNotFound) {
+		return nil, status.Error(codes.NotFound, "the node is not known")
+	}
 	there := v.attached != nil
 	v.detach()
 	return &csi.ControllerUnpublishVolumeResponse{}, s.cfg.undone(there)

@@ -155,7 +155,7 @@ func (d *Driver) checkCatalog(f *flight) *breach {
 		return unless(s == nil || s.Group == "", "delete a member of a group snapshot only by deleting the group")
 	case interface{ GetSnapshotIds() []string }:
 		g := d.groups[f.Snapshot]
-		return unless(g == nil || g.matches(req.GetSnapshotIds(), func(m *snapshot) string { return m.ID }), "snapshot_ids must list the members of the group")
+		return unless(g == nil || f.cfg.has(OmitsMember) || g.matches(req.GetSnapshotIds(), func(m *snapshot) string { return m.ID }), "snapshot_ids must list the members of the group")
 	}
 	return nil
 }

@@ -71,6 +71,20 @@ const (
 	ShortStrings Habit = "ShortStrings"
 	// LongHandles issues volume, snapshot and group ids of over 128 bytes.
 	LongHandles Habit = "LongHandles"
+	// FillsTemplates keeps a new volume's data in the directory that its "subDir" parameter names, with
+	// ${pvc.metadata.name}, ${pvc.metadata.namespace} and ${pv.metadata.name} filled in from the create
+	// metadata. Without that, volumes share a directory, and deleting one erases the others.
+	FillsTemplates Habit = "FillsTemplates"
+	// RespellsSource names a snapshot's source by its handle with "respelt:" in front.
+	RespellsSource Habit = "RespellsSource"
+	// OmitsMember leaves the last member out of a group snapshot's reply.
+	OmitsMember Habit = "OmitsMember"
+	// RepeatsMember lists the last member of a group snapshot twice.
+	RepeatsMember Habit = "RepeatsMember"
+	// SmallSnapshots gives a snapshot the size of its content, taken as 12 KiB, and restores it into any volume that large.
+	SmallSnapshots Habit = "SmallSnapshots"
+	// DetachNotFound answers NOT_FOUND to every detach, and leaves the volume attached.
+	DetachNotFound Habit = "DetachNotFound"
 )
 
 // Lies, which only trying a feature exposes.
@@ -98,6 +112,7 @@ func Habits() []Habit {
 		DeadServer, CountsPublishes, StagesNothing, SymlinkTarget, MountsNothing, RemovesStaging, LeavesTarget,
 		UnknownTargetFails, BlockAsDirectory, NeedsSharedRoot, NotFoundWhenGone, BusyAsInternal, RecreateGrows,
 		RecreateKeepsSize, OddCapabilities, ConfirmsAnything, ConfirmsNothing, AlwaysAbnormal, ShortStrings, LongHandles,
+		FillsTemplates, RespellsSource, OmitsMember, RepeatsMember, SmallSnapshots, DetachNotFound,
 		RestoresEmpty, ClonesEmpty, OmitsContentSource, FakeExpansion, LosesWrites, UnsharedTargets, ZeroCapacity,
 	}
 }

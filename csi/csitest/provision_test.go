@@ -208,6 +208,14 @@ func copied(restores, clones bool) habitCase {
 	}}
 }
 
+func groupOfOneHas(members int) habitCase {
+	return habitCase{0, "", func(t *testing.T, c *caller) {
+		group, err := c.group(c.handle)
+		c.ok(err)
+		require.Len(t, group.GetSnapshots(), members)
+	}}
+}
+
 var controllerHabits = map[csitest.Habit]habitCase{
 	csitest.RecreateGrows:     recreated(2 * mib),
 	csitest.RecreateKeepsSize: recreated(mib),
@@ -228,6 +236,25 @@ var controllerHabits = map[csitest.Habit]habitCase{
 	csitest.LongHandles: {0, "", func(t *testing.T, c *caller) {
 		long := c.created(&creation{Name: "v"})
 		require.Greater(t, min(len(long.handle), len(long.snapshot("s").GetSnapshotId())), 128)
+	}},
+	csitest.FillsTemplates: {0, "", func(t *testing.T, c *caller) {
+		bare := labels{"subDir": "${pvc.metadata.name}"}
+		named := labels{"subDir": "${pvc.metadata.name}", "csi.storage.k8s.io/pvc/name": "c"}
+		c.ok(c.created(&creation{Name: "a", Parameters: bare}).write())
+		require.True(t, c.created(&creation{Name: "b", Parameters: bare}).sees())
+		require.False(t, c.created(&creation{Name: "c", Parameters: named}).sees())
+	}},
+	csitest.RespellsSource: {0, "", func(t *testing.T, c *caller) {
+		require.Equal(t, "respelt:"+c.handle, c.snapshot("s").GetSourceVolumeId())
+	}},
+	csitest.OmitsMember:   groupOfOneHas(0),
+	csitest.RepeatsMember: groupOfOneHas(2),
+	csitest.SmallSnapshots: {0, "", func(t *testing.T, c *caller) {
+		require.EqualValues(t, 12<<10, c.snapshot("s").GetSizeBytes())
+	}},
+	csitest.DetachNotFound: {1, "", func(t *testing.T, c *caller) {
+		c.gets(codes.NotFound, c.detach())
+		require.True(t, c.d.Volumes()[0].Attached)
 	}},
 	csitest.OmitsContentSource: {0, "", func(t *testing.T, c *caller) {
 		require.Nil(t, c.mustCreate(&creation{Name: "v", VolumeContentSource: fromVolume(c.handle)}).GetContentSource())

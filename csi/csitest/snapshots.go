@@ -24,14 +24,25 @@ type group struct {
 	members  []*snapshot // at least one
 }
 
-func (s *snapshot) describe() *csi.Snapshot {
-	return &csi.Snapshot{SnapshotId: s.ID, SourceVolumeId: s.Source, GroupSnapshotId: s.Group, SizeBytes: s.Size, CreationTime: s.created, ReadyToUse: s.Ready}
+func (s *snapshot) describe(cfg *Config) *csi.Snapshot {
+	described := &csi.Snapshot{SnapshotId: s.ID, SourceVolumeId: s.Source, GroupSnapshotId: s.Group, SizeBytes: s.Size, CreationTime: s.created, ReadyToUse: s.Ready}
+	if cfg.has(RespellsSource) {
+		described.SourceVolumeId = "respelt:" + s.Source
+	}
+	return described
 }
 
-func (g *group) describe() *csi.VolumeGroupSnapshot {
+func (g *group) describe(cfg *Config) *csi.VolumeGroupSnapshot {
 	described := &csi.VolumeGroupSnapshot{GroupSnapshotId: g.id, CreationTime: g.members[0].created, ReadyToUse: g.members[0].Ready}
 	for _, member := range g.members {
-		described.Snapshots = append(described.Snapshots, member.describe())
+		described.Snapshots = append(described.Snapshots, member.describe(cfg))
+	}
+	last := len(g.members) - 1
+	switch {
+	case cfg.has(OmitsMember):
+		described.Snapshots = described.Snapshots[:last]
+	case cfg.has(RepeatsMember):
+		described.Snapshots = append(described.Snapshots, described.Snapshots[last])
 	}
 	return described
 }
@@ -103,6 +114,9 @@ func (s controller) capture(into *snapshot) error {
 	}
 	defer v.lock()()
 	into.Size = v.size.Load()
+	if s.cfg.has(SmallSnapshots) {
+		into.Size = 12 << 10
+	}
 	return s.d.disk.save(v, s.d.DataDir(into.ID))
 }
 
@@ -124,7 +138,7 @@ func (s controller) CreateSnapshot(_ context.Context, req *csi.CreateSnapshotReq
 	}
 	s.d.catalog.Lock()
 	defer s.d.catalog.Unlock()
-	return &csi.CreateSnapshotResponse{Snapshot: g.members[0].describe()}, nil
+	return &csi.CreateSnapshotResponse{Snapshot: g.members[0].describe(s.cfg)}, nil
 }
 
 func (s controller) DeleteSnapshot(_ context.Context, req *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
@@ -149,7 +163,7 @@ func (s controller) ListSnapshots(_ context.Context, req *csi.ListSnapshotsReque
 	ids, next, err := page(s.cfg, req, ids, func(id string) string { return id })
 	reply := &csi.ListSnapshotsResponse{NextToken: next}
 	for _, id := range ids {
-		reply.Entries = append(reply.Entries, &csi.ListSnapshotsResponse_Entry{Snapshot: s.d.snapshots[id].describe()})
+		reply.Entries = append(reply.Entries, &csi.ListSnapshotsResponse_Entry{Snapshot: s.d.snapshots[id].describe(s.cfg)})
 	}
 	return reply, err
 }
@@ -161,7 +175,7 @@ func (s controller) CreateVolumeGroupSnapshot(_ context.Context, req *csi.Create
 	}
 	s.d.catalog.Lock()
 	defer s.d.catalog.Unlock()
-	return &csi.CreateVolumeGroupSnapshotResponse{GroupSnapshot: g.describe()}, nil
+	return &csi.CreateVolumeGroupSnapshotResponse{GroupSnapshot: g.describe(s.cfg)}, nil
 }
 
 func (s controller) GetVolumeGroupSnapshot(_ context.Context, req *csi.GetVolumeGroupSnapshotRequest) (*csi.GetVolumeGroupSnapshotResponse, error) {
@@ -171,7 +185,7 @@ func (s controller) GetVolumeGroupSnapshot(_ context.Context, req *csi.GetVolume
 	if g == nil {
 		return nil, status.Errorf(codes.NotFound, "there is no group snapshot %q", req.GetGroupSnapshotId())
 	}
-	return &csi.GetVolumeGroupSnapshotResponse{GroupSnapshot: g.describe()}, nil
+	return &csi.GetVolumeGroupSnapshotResponse{GroupSnapshot: g.describe(s.cfg)}, nil
 }
 
 func (s controller) DeleteVolumeGroupSnapshot(_ context.Context, req *csi.DeleteVolumeGroupSnapshotRequest) (*csi.DeleteVolumeGroupSnapshotResponse, error) {

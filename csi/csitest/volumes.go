@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -47,6 +48,12 @@ func (s controller) create(req *csi.CreateVolumeRequest) (*vol, error) {
 	if err != nil {
 		return nil, internal(err)
 	}
+	if s.cfg.has(FillsTemplates) {
+		v.data = s.d.DataDir(subDir(req.GetParameters()))
+		if err := os.MkdirAll(v.data, 0o750); err != nil {
+			return nil, internal(err)
+		}
+	}
 	v.request, v.mutable = req, maps.Clone(req.GetMutableParameters())
 	if place := s.cfg.topology(); place != nil {
 		v.topology = []*csi.Topology{place}
@@ -59,6 +66,17 @@ func (s controller) create(req *csi.CreateVolumeRequest) (*vol, error) {
 		return nil, cmp.Or(s.d.disk.discard(v.data), err)
 	}
 	return v, nil
+}
+
+// subDir fills in those templates of the "subDir" parameter for which there is metadata.
+func subDir(parameters map[string]string) string {
+	dir := parameters["subDir"]
+	for _, key := range []string{"pvc/name", "pvc/namespace", "pv/name"} {
+		if value, ok := parameters["csi.storage.k8s.io/"+key]; ok {
+			dir = strings.ReplaceAll(dir, "${"+strings.Replace(key, "/", ".metadata.", 1)+"}", value)
+		}
+	}
+	return dir
 }
 
 // fill copies a new volume's source into it, and returns the source's size.

@@ -29,7 +29,7 @@ type Names struct {
 	Name, Namespace string
 	// Annotations are the claim's.
 	Annotations map[string]string
-	// Metadata adds the keys of the sidecars' --extra-create-metadata.
+	// Metadata adds the keys of the sidecars' --extra-create-metadata, also where no template needs them.
 	Metadata bool
 }
 
@@ -109,8 +109,10 @@ func forVolume(provisioner string, parameters map[string]string, s scope) (v Vol
 			*ref = shared
 		}
 	}
-	s.addMetadata(v.Parameters)
-	return v, nil
+	if s.anyAnnotation { // only checking
+		return v, nil
+	}
+	return v, s.addMetadata(v.Parameters)
 }
 
 // ForSnapshot reads a snapshot class's parameters for one new snapshot, or group of snapshots.
@@ -128,8 +130,7 @@ func ForSnapshot(group bool, parameters map[string]string, n Names) (out Snapsho
 			return Snapshot{}, err
 		}
 	}
-	s.addMetadata(out.Parameters)
-	return out, nil
+	return out, s.addMetadata(out.Parameters)
 }
 
 // strip returns a copy without Kubernetes' own keys, and refuses one that is not known.

@@ -21,7 +21,7 @@ func ref(namespace, name string) params.Ref { return params.Ref{Namespace: names
 
 func TestOnlyKubernetesOwnKeysAreTakenOut(t *testing.T) {
 	in := kv{
-		k + "fstype": "xfs", "dir": "${.PVC.name}",
+		k + "fstype": "xfs", "dir": "$HOME",
 		k + "secret-name": "shared", k + "secret-namespace": "${pvc.namespace}",
 		k + "node-stage-secret-name": "${pvc.name}.${pvc.annotations['a/key']}", k + "node-stage-secret-namespace": "${pv.name}",
 		"csiProvisionerSecretName": "old", "csiProvisionerSecretNamespace": "ns",
@@ -31,7 +31,7 @@ func TestOnlyKubernetesOwnKeysAreTakenOut(t *testing.T) {
 	require.NoError(t, err)
 	shared := ref("team", "shared")
 	assert.Equal(t, params.Volume{
-		Parameters: kv{"dir": "${.PVC.name}", "csiProvisionerSecretName": "old", "csiProvisionerSecretNamespace": "ns"},
+		Parameters: kv{"dir": "$HOME", "csiProvisionerSecretName": "old", "csiProvisionerSecretNamespace": "ns"},
 		FSType:     "xfs", Provision: ref("ns", "old"), Stage: ref("pvc-1", "data.gold"),
 		Attach: shared, Publish: shared, Expand: shared, NodeExpand: shared, Modify: shared,
 	}, v)
@@ -150,5 +150,16 @@ func TestSnapshotsAndGroupsHaveTheirOwnKeysAndTokens(t *testing.T) {
 		require.ErrorContains(t, err, "${"+c.kind+".name}")
 		_, err = params.ForSnapshot(c.group, kv{k + "fstype": "xfs"}, n)
 		require.ErrorContains(t, err, "reserved")
+	}
+}
+
+func TestATemplateForTheDriverBringsTheMetadata(t *testing.T) {
+	for value, templated := range map[string]bool{"${.PVC.name}": true, "a/${pvc.metadata.name}/b": true, "$HOME": false, "${": false, "{x}": false} {
+		in := kv{"dir": value, "csiProvisionerSecretName": "${pvc.name}", "csiProvisionerSecretNamespace": "ns"}
+		v, err := params.ForVolume("d", in, names)
+		require.NoError(t, err)
+		assert.Equal(t, templated, v.Parameters[k+"pvc/name"] == "data", value)
+		assert.Empty(t, params.Unfilled(v.Parameters))
+		assert.Equal(t, templated, params.Unfilled(in) == "dir", value)
 	}
 }

@@ -64,14 +64,6 @@ type scope struct {
 	anyAnnotation bool // take every annotation as present
 }
 
-func (s scope) addMetadata(parameters map[string]string) {
-	if s.Metadata {
-		parameters[prefix+s.object+"/name"] = s.Object
-		parameters[prefix+s.claim+"/name"] = s.Name
-		parameters[prefix+s.claim+"/namespace"] = s.Namespace
-	}
-}
-
 const (
 	label        = `[a-z0-9]([-a-z0-9]*[a-z0-9])?`
 	maxLabel     = 63

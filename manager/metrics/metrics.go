@@ -2,7 +2,7 @@
 //
 //	volkit_calls_total{driver, step, outcome}            calls to plugins
 //	volkit_call_duration_seconds{driver, step, outcome}  their latency
-//	volkit_volumes{driver, state}                        volumes that are held or need work
+//	volkit_volumes{driver, state}                        volumes that are held or need work, and unfinished snapshots
 //	volkit_volumes_stuck{driver}                         those of them that need an operator
 //	volkit_repairs_total{driver}                         holders whose mount was made anew
 //
@@ -72,10 +72,20 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	c.latency.Collect(ch)
 	c.repairs.Collect(ch)
 	volumes, stuck := map[[2]string]float64{}, map[string]float64{}
-	for _, v := range c.m.Status().Volumes {
-		volumes[[2]string{v.Driver, string(v.State)}]++
-		if stuck[v.Driver] += 0; v.Stuck {
-			stuck[v.Driver]++
+	count := func(driver string, state manager.State, isStuck bool) {
+		volumes[[2]string{driver, string(state)}]++
+		stuck[driver] += 0 // a gauge of zero is reported too
+		if isStuck {
+			stuck[driver]++
+		}
+	}
+	status := c.m.Status()
+	for _, v := range status.Volumes {
+		count(v.Driver, v.State, v.Stuck)
+	}
+	for _, a := range status.Assets {
+		if a.State != manager.StateReady {
+			count(a.Driver, a.State, a.Stuck)
 		}
 	}
 	for labels, n := range volumes {

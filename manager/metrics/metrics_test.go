@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/manager/metrics"
 	"github.com/volkit/volkit/mount"
@@ -67,6 +68,28 @@ func TestValues(t *testing.T) {
 		"volkit_volumes fake ready": 2, "volkit_volumes fake releasing": 1, "volkit_volumes fake acquiring": 1,
 		"volkit_volumes_stuck fake": 1, "volkit_repairs_total fake": 1,
 	}, got)
+}
+
+func TestAStuckCreateIsCounted(t *testing.T) {
+	machine, plugin := mounttest.New(t), volumetest.NewFake(t, volumetest.FakeConfig{Name: "fake", Create: true})
+	m, err := manager.Open(manager.Config{
+		Root: filepath.Join(machine.Dir(), "root"), Mounter: machine, Plugins: []volume.VolumePlugin{plugin.Plugin()},
+		Classes: capability.Classes{Storage: []capability.StorageClass{{Name: "std", Provisioner: "fake"}}},
+	})
+	require.NoError(t, err)
+	defer func() { _ = m.Close() }()
+	for range 3 {
+		plugin.FailBefore("CreateVolume", errors.New("lost"))
+		_, err = m.Create(t.Context(), manager.CreateRequest{Name: "data", Class: "std", Size: 1})
+		require.Error(t, err)
+	}
+	gauges := prometheus.NewPedanticRegistry()
+	gauges.MustRegister(metrics.New(m))
+	families, err := gauges.Gather()
+	require.NoError(t, err)
+	stuck := families[len(families)-1]
+	assert.Equal(t, "volkit_volumes_stuck", stuck.GetName())
+	assert.EqualValues(t, 1, stuck.GetMetric()[0].GetGauge().GetValue())
 }
 
 func ExampleNew() {
