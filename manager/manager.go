@@ -56,9 +56,12 @@ type Config struct {
 	// a repeat before Reconcile undoes it. The default is 5 minutes.
 	GracePeriod time.Duration
 	// Rebuild is the way back from ErrDamaged: Open sets a damaged state file aside, or accepts
-	// a missing one, and starts empty. Acquiring each live holder again then adopts its mount.
-	// A sound file is opened as usual.
+	// a missing one, and restores the created volumes and snapshots from their second copies.
+	// Acquiring each live holder again then adopts its mount. A sound file is opened as usual.
 	Rebuild bool
+	// AllowReadOnly lets Open succeed on a root whose filesystem is read-only. Status and Audit then answer,
+	// and a release unmounts, but whatever has to be recorded fails until the root is opened again.
+	AllowReadOnly bool
 
 	// For tests: the clock, and a wrapper of each "commit" and each call to a plugin.
 	now    func() time.Time

@@ -3,10 +3,15 @@ package manager
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
+
+	"go.uber.org/zap"
+
+	"github.com/volkit/volkit/internal/store"
 )
 
 // Release ends a holder. The volume is unpublished for it, and unstaged and detached if it was
@@ -104,6 +109,38 @@ func (m *Manager) dismiss(h *holder) {
 	}
 }
 
+// awaitDismissal waits until the intent to release h is on disk. A full disk must not stop an unmount,
+// so if that fails the record is marked instead, lest the next Open take h for a live holder.
+func (m *Manager) awaitDismissal(ctx context.Context, h *holder) {
+	var ticket uint64
+	m.locked(func() { ticket = h.ticket })
+	if m.store.Wait(ctx, ticket) == nil || ctx.Err() != nil {
+		return
+	}
+	key := store.Key{Bucket: volumesBucket}
+	var releasing bool
+	m.locked(func() {
+		key.Name = m.recordName(h.v) + "/" + h.key()
+		releasing = h.Phase == StateReleasing
+	})
+	if !releasing {
+		return
+	}
+	if err := m.store.Mark(ticket, key); err != nil {
+		m.log.Warn("the release cannot be recorded: repeat it once the root can be written", zap.Stringer("holder", h.Holder), zap.Error(err))
+	}
+}
+
+// asReleasing amends the record of a holder that awaitDismissal has marked.
+func asReleasing(c store.Change) []byte {
+	var rec holderRecord
+	if json.Unmarshal(c.Value, &rec) != nil {
+		return c.Value
+	}
+	rec.Phase = StateReleasing
+	return change(c.Bucket, c.Name, &rec, false).Value
+}
+
 // finish tears down a holder after dismiss, and unpins its volume.
 func (m *Manager) finish(ctx context.Context, h *holder, o releaseOptions) (err error) {
 	defer func() {
@@ -111,10 +148,8 @@ func (m *Manager) finish(ctx context.Context, h *holder, o releaseOptions) (err 
 			m.nudge()
 		}
 	}()
-	var ticket uint64
-	m.locked(func() { ticket = h.ticket })
-	// A full disk must not stop an unmount, so only the caller's leaving counts here.
-	if _ = m.store.Wait(ctx, ticket); ctx.Err() != nil {
+	m.awaitDismissal(ctx, h)
+	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	return owing(m.run(ctx, h.v, func(j *job) error {
@@ -129,13 +164,12 @@ func (m *Manager) finish(ctx context.Context, h *holder, o releaseOptions) (err 
 // release takes h as far down as the other holders allow.
 func (j *job) release(h *holder) error {
 	m, v := j.m, j.v
-	var ticket uint64
 	var spent bool
-	m.locked(func() { ticket, spent = h.ticket, slices.Contains(v.spent, h) })
+	m.locked(func() { spent = slices.Contains(v.spent, h) })
 	if !j.is(h, StateReleasing) {
 		return nil // another call has finished it, or it has been acquired again
 	}
-	_ = m.store.Wait(m.ctx, ticket) // as in finish
+	m.awaitDismissal(m.ctx, h)
 	var err error
 	if !spent {
 		if err = j.unpublish(h); err == nil {

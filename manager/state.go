@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -24,25 +23,21 @@ const (
 	formatVersion = 1
 	stateFile     = "state.db"
 	volumesDir    = "volumes"
+	recordsDir    = "records"
 
 	volumesBucket   = "volumes"
 	assetsBucket    = "assets"
 	leftoversBucket = "leftovers"
 )
 
+// ErrNeedsRebuild comes with ErrDamaged when the state file as a whole is lost, and Config.Rebuild is the way back.
+var ErrNeedsRebuild = errors.New("open once with Rebuild")
+
 func (m *Manager) openState() error {
-	file := m.abs(stateFile)
-	err := m.loadState(file, true)
-	if errors.Is(err, ErrDamaged) && m.cfg.Rebuild {
-		aside := fmt.Sprintf("%s.damaged-%d", file, m.cfg.now().UnixNano())
-		m.log.Warn("starting with empty state", zap.String("oldFile", aside), zap.Error(err))
-		if err = os.Rename(file, aside); err == nil || errors.Is(err, fs.ErrNotExist) {
-			err = m.loadState(file, false)
-		}
-	}
+	err := m.loadState()
 	switch {
 	case errors.Is(err, ErrDamaged):
-		return volume.Refuse(fmt.Errorf("%w; nothing was unmounted: open once with Rebuild, then acquire each live holder again", err))
+		return volume.Refuse(fmt.Errorf("%w; nothing was unmounted: %w, then acquire each live holder again", err, ErrNeedsRebuild))
 	case errors.Is(err, ErrVersion):
 		return volume.Refuse(err)
 	case errors.Is(err, ErrLocked):
@@ -57,21 +52,36 @@ func (m *Manager) openState() error {
 	return nil
 }
 
-func (m *Manager) loadState(file string, mindLoss bool) (err error) {
-	if _, err := os.Stat(m.abs(volumesDir)); err == nil && mindLoss {
-		if info, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
-			return fmt.Errorf("%s: %w: the file is missing or empty, yet the root has been used", file, ErrDamaged)
-		}
+func (m *Manager) storeOptions() store.Options {
+	_, err := os.Stat(m.abs(volumesDir))
+	opts := store.Options{
+		Version:       formatVersion,
+		Buckets:       []string{volumesBucket, assetsBucket, leftoversBucket},
+		CopyBucket:    assetsBucket,
+		CopyDir:       m.abs(recordsDir),
+		Used:          err == nil,
+		AllowReadOnly: m.cfg.AllowReadOnly,
+		Amend:         asReleasing,
+		Logger:        m.log,
+		Around:        func(commit func() error) error { return m.cfg.around("commit", commit) },
 	}
+	if m.cfg.Rebuild {
+		opts.RebuildAside = fmt.Sprintf("%s.damaged-%d", m.abs(stateFile), m.cfg.now().UnixNano())
+	}
+	return opts
+}
+
+func (m *Manager) loadState() (err error) {
 	m.volumes, m.workloads, m.leftovers = map[string]*vol{}, map[string]byName{}, map[string]bool{}
 	m.assets, m.unfinished, m.owners = map[string]*asset{}, map[*asset]bool{}, map[string]*asset{}
 	var unreadable []store.Change
-	around := func(commit func() error) error { return m.cfg.around("commit", commit) }
-	m.store, err = store.Open(file, store.Options{Version: formatVersion, Around: around, Load: func(c store.Change) {
+	opts := m.storeOptions()
+	opts.Load = func(c store.Change) {
 		if !m.load(c) {
 			unreadable = append(unreadable, store.Change{Key: c.Key})
 		}
-	}})
+	}
+	m.store, err = store.Open(m.abs(stateFile), opts)
 	if err != nil {
 		return err
 	}

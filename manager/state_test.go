@@ -38,6 +38,7 @@ func (r *rig) edit(f func(*bolt.Tx) error) {
 }
 
 // garble changes one letter in each record of a bucket that holds text, leaving it valid JSON.
+// It removes the second copies, which would mend it.
 func (r *rig) garble(bucket, text string) {
 	r.edit(func(tx *bolt.Tx) error {
 		b := tx.Bucket([]byte(bucket))
@@ -54,6 +55,7 @@ func (r *rig) garble(bucket, text string) {
 		}
 		return nil
 	})
+	require.NoError(r.t, os.RemoveAll(filepath.Join(r.cfg.Root, "records")))
 	r.reopen()
 }
 
@@ -123,6 +125,7 @@ func TestALostStateFileUnmountsNothingAndHasAWayBack(t *testing.T) {
 				for range 2 {
 					_, err = manager.Open(r.cfg)
 					require.ErrorIs(t, err, manager.ErrDamaged)
+					assert.ErrorIs(t, err, manager.ErrNeedsRebuild)
 					assert.ErrorContains(t, err, "Rebuild")
 				}
 				r.cfg.Rebuild = true

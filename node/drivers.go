@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/volkit/volkit/csi"
 	"github.com/volkit/volkit/internal/atomicfile"
@@ -204,7 +205,8 @@ func (d *drivers) learn(ctx context.Context, given []Driver, settings map[string
 	if err == nil {
 		err = atomicfile.Write(d.file, append(data, '\n'))
 	}
-	if err != nil {
+	// Nothing new starts on a read-only root, so no later teardown will miss these drivers.
+	if err != nil && !errors.Is(err, syscall.EROFS) {
 		return nil, volume.Postpone(fmt.Errorf("cannot remember the drivers: %w", err))
 	}
 	return named, d.apply(m)

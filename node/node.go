@@ -62,7 +62,7 @@ func Open(ctx context.Context, cfg Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	for err = n.own(); errors.Is(err, manager.ErrLocked); err = n.own() {
+	for err = n.open(); errors.Is(err, manager.ErrLocked); err = n.open() {
 		if conn, dialErr := NewClient(cfg).dial(ctx); dialErr == nil {
 			err = errors.Join(volume.Refuse(fmt.Errorf("%w: an agent is running on %s", manager.ErrLocked, n.cfg.Root)), conn.Close())
 			break
@@ -115,8 +115,14 @@ func rootOf(cfg Config) (string, error) {
 	return root, err
 }
 
-// own opens the root. What it remembers is read only then, as an earlier owner may have changed it.
-func (n *Node) own() (err error) {
+// own opens the root for one call, which does what it can if the root is read-only.
+func (n *Node) own() error {
+	n.cfg.AllowReadOnly = true
+	return n.open()
+}
+
+// open opens the root. What it remembers is read only then, as an earlier owner may have changed it.
+func (n *Node) open() (err error) {
 	cfg := n.cfg.Config
 	cfg.Registry, cfg.Plugins, cfg.Secrets = n.plugins, nil, secrets{sets: []*manifest.Set{n.files}, rest: cfg.Secrets}
 	if n.manager, err = manager.Open(cfg); err != nil {

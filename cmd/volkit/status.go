@@ -88,7 +88,7 @@ func (a *app) reconcile() *cobra.Command {
 		Args:    takes(0, 0), ValidArgsFunction: a.complete(),
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.report(ask(a, cmd, (*node.Client).Reconcile)) },
 	}
-	cmd.Flags().BoolVar(&a.rebuild, "rebuild", false, "set a damaged state file aside; then acquire each live holder again")
+	cmd.Flags().BoolVar(&a.rebuild, "rebuild", false, "replace a damaged or lost state file, restoring created volumes and snapshots; then acquire each live holder again")
 	return cmd
 }
 

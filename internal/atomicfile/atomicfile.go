@@ -10,6 +10,14 @@ import (
 
 // Write makes data the durable content of path, for its owner alone. Writers of one path must take turns.
 func Write(path string, data []byte) error {
+	if err := Replace(path, data); err != nil {
+		return err
+	}
+	return SyncDir(filepath.Dir(path))
+}
+
+// Replace is Write without the SyncDir, which several files can then share.
+func Replace(path string, data []byte) error {
 	draft := path + ".new"
 	_ = os.Remove(draft) // one that was left behind would keep its mode
 	f, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
@@ -22,9 +30,8 @@ func Write(path string, data []byte) error {
 	}
 	if err != nil {
 		_ = os.Remove(draft)
-		return err
 	}
-	return SyncDir(filepath.Dir(path))
+	return err
 }
 
 // SyncDir makes the names in a directory durable, where the platform can.

@@ -1,16 +1,18 @@
 // Package store keeps checksummed records in one bbolt file. Writers share commits: a write is
 // queued at once, and goes to disk with everything else that arrived during the commit before it.
 // A lone writer waits for nobody, unlike with bbolt's Batch.
+//
+// Open checks every page before bbolt sees the file, and gives all the records or ErrDamaged. The records
+// of one bucket can have a second copy, each in a file of its own, from which a damaged record is mended and
+// a lost file rebuilt. The file keeps spare blocks, so that records can be changed and deleted on a full disk.
 package store
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
+	"os"
 	"runtime"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -28,7 +30,8 @@ var (
 // Key names a record.
 type Key struct{ Bucket, Name string }
 
-// Change sets a record, or deletes it if Value is nil. Write takes Value over, spare capacity included.
+// Change sets a record, or deletes it if Value is nil. A Value is never empty.
+// Write takes Value over, spare capacity included.
 type Change struct {
 	Key
 	Value []byte
@@ -36,13 +39,20 @@ type Change struct {
 
 // Store is an open file.
 type Store struct {
-	db     *bolt.DB
-	around func(commit func() error) error
+	path     string
+	opts     Options
+	file     *os.File
+	db       *bolt.DB // has file, unless that is read-only
+	readOnly error    // why nothing can be written
+	reserved int64    // how far the file has blocks; only commits use it
+	copier   *copier
 
 	mu      sync.Mutex
-	pending map[Key][]byte
-	written uint64 // ticket of the newest Write
-	durable uint64 // every ticket up to this one is on disk
+	seal    seal            // of the last commit
+	marks   map[string]bool // paths
+	pending batch
+	written uint64 // number of the newest Write
+	durable uint64 // every Write up to this one is on disk
 	running *commit
 	next    *commit // will take pending
 	closed  bool
@@ -54,30 +64,49 @@ type commit struct {
 	err  error
 }
 
+// A ticket is the number of a Write, followed by one bit that says whether it has copies to wait for.
+const hasCopies = 1
+
+func writeOf(ticket uint64) uint64 { return ticket >> 1 }
+
 // Write queues changes for one commit, starts it, and returns a ticket for Wait.
 // Changes that fail to commit stay queued until they succeed or are replaced.
 func (s *Store) Write(changes ...Change) uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, c := range changes {
-		s.pending[c.Key] = c.Value
-	}
 	s.written++
+	ticket := s.written << 1
+	for _, c := range changes {
+		u := update{value: c.Value, write: s.written}
+		if c.Bucket == s.opts.CopyBucket {
+			u.waiters = append(s.pending[c.Key].waiters, s.written)
+			ticket |= hasCopies
+		}
+		s.pending[c.Key] = u
+	}
 	if !s.closed {
 		s.schedule()
 	}
-	return s.written
+	return ticket
 }
 
-// Wait returns once the Write that gave ticket is on disk.
+// Wait returns once the Write that gave ticket is on disk, with its own second copies.
 func (s *Store) Wait(ctx context.Context, ticket uint64) error {
+	err := s.waitForCommit(ctx, writeOf(ticket))
+	if err != nil || ticket&hasCopies == 0 {
+		return err
+	}
+	return s.copier.wait(ctx, writeOf(ticket))
+}
+
+func (s *Store) waitForCommit(ctx context.Context, write uint64) error {
 	var c *commit
 	s.mu.Lock()
-	switch durable := ticket <= s.durable; {
-	case durable:
+	switch {
+	case write <= s.durable:
 		s.mu.Unlock()
 		return nil
-	case s.running != nil && ticket <= s.running.upTo:
+	case s.running != nil && write <= s.running.upTo:
 		c = s.running
 	case !s.closed:
 		c = s.schedule()
@@ -102,13 +131,25 @@ func (s *Store) Close() error {
 		last = s.schedule()
 	}
 	s.closed = true
+	written := s.written > 0
 	s.mu.Unlock()
 	var err error
 	if last != nil {
 		<-last.done
 		err = last.err
 	}
-	return errors.Join(err, s.db.Close())
+	if s.readOnly != nil || !written {
+		err = nil // nothing was promised, and what Open queued the next one will find again
+	}
+	s.copier.close()
+	return errors.Join(err, s.closeFile())
+}
+
+func (s *Store) closeFile() error {
+	if s.db != nil {
+		return s.db.Close()
+	}
+	return s.file.Close()
 }
 
 // schedule needs s.mu. The writer goroutine lives only while there is work.
@@ -127,23 +168,55 @@ func (s *Store) writer() {
 	defer s.mu.Unlock()
 	for backlog := false; s.next != nil; backlog = true {
 		s.gather(backlog)
-		c, batch := s.next, s.pending
-		c.upTo, s.running, s.next, s.pending = s.written, c, nil, make(map[Key][]byte, min(len(batch), 256))
+		c := s.next
+		c.upTo = s.written
+		s.running = c
+		s.next = nil
+		b := s.pending
+		s.pending = make(batch, min(len(b), 256))
 		s.mu.Unlock()
-		err := s.around(func() error { return s.commit(batch) })
+		err := s.opts.Around(func() error { return s.commit(b) })
 		s.mu.Lock()
 		if err == nil {
 			s.durable = c.upTo
+			s.startCopies(b)
+			s.dropMarks()
 		} else {
-			c.err = fmt.Errorf("cannot write %s: %w", s.db.Path(), err)
-			for key, value := range batch {
-				if _, newer := s.pending[key]; !newer {
-					s.pending[key] = value
-				}
-			}
+			c.err = fmt.Errorf("cannot write %s: %w", s.path, err)
+			s.requeue(b)
 		}
 		s.running = nil
 		close(c.done)
+	}
+}
+
+// startCopies follows the commit of b. It needs s.mu.
+func (s *Store) startCopies(b batch) {
+	owed := false
+	for key, u := range b {
+		if len(u.waiters) == 0 {
+			continue
+		}
+		d := &debt{recordCopy: recordCopy{name: key.Name, txid: s.seal.Txid, value: u.value}, waiters: u.waiters}
+		if u.isNew {
+			d.founder = u.write
+		}
+		s.copier.owe(d)
+		owed = true
+	}
+	if owed {
+		go s.copier.flush()
+	}
+}
+
+// requeue keeps the changes of a failed commit, unless they have been replaced. It needs s.mu.
+func (s *Store) requeue(b batch) {
+	for key, u := range b {
+		if newer, replaced := s.pending[key]; replaced {
+			newer.waiters = append(newer.waiters, u.waiters...)
+			u = newer
+		}
+		s.pending[key] = u
 	}
 }
 
@@ -168,46 +241,4 @@ func (s *Store) gather(backlog bool) {
 			return
 		}
 	}
-}
-
-func (s *Store) commit(batch map[Key][]byte) error {
-	return guard(func() error {
-		return s.db.Update(func(tx *bolt.Tx) error {
-			for key, value := range batch {
-				b := tx.Bucket([]byte(key.Bucket))
-				var err error
-				if b == nil {
-					if b, err = tx.CreateBucket([]byte(key.Bucket)); err != nil {
-						return err
-					}
-				}
-				if name := []byte(key.Name); value == nil {
-					err = b.Delete(name)
-				} else {
-					err = b.Put(name, binary.BigEndian.AppendUint32(value, checksum(name, value)))
-				}
-				if err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-	})
-}
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-func checksum(name, value []byte) uint32 {
-	return crc32.Update(crc32.Checksum(name, castagnoli), castagnoli, value)
-}
-
-// guard turns what bbolt does on a damaged file, a panic or a fault in its memory map, into an error.
-func guard(f func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if v := recover(); v != nil {
-			err = fmt.Errorf("%w: %v", ErrDamaged, v)
-		}
-	}()
-	return f()
 }
