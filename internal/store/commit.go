@@ -33,7 +33,7 @@ func (s *Store) commit(b batch) error {
 				return err
 			}
 			// A commit whose last sync failed has taken effect all the same.
-			if last, ok := sealIn(tx); ok {
+			if last, ok := sealIn(tx); ok && last.Txid != next.Txid {
 				next = last
 			}
 			for key, u := range b {

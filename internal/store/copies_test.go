@@ -177,3 +177,14 @@ func TestAMarkHoldsUntilTheNextCommit(t *testing.T) {
 	_, got = r.open(opts)
 	assert.Equal(t, records{c.Key: "ready"}, got)
 }
+
+func TestMendingADamagedChecksumLeavesASoundFile(t *testing.T) {
+	r := newRoot(t)
+	r.write(asset("a", "first"))
+	data := r.bytes()
+	data[bytes.Index(data, []byte("first"))+len("first")] ^= 1
+	r.replace(data)
+	for range 2 {
+		assert.Equal(t, assets("a", "first"), r.read())
+	}
+}
