@@ -79,7 +79,8 @@ func (s *Store) Write(changes ...Change) uint64 {
 	for _, c := range changes {
 		u := update{value: c.Value, write: s.written}
 		if c.Bucket == s.opts.CopyBucket {
-			u.waiters = append(s.pending[c.Key].waiters, s.written)
+			u.waiters = s.pending[c.Key].waiters
+			u.waiters = append(u.waiters, s.written)
 			ticket |= hasCopies
 		}
 		s.pending[c.Key] = u
