@@ -114,6 +114,7 @@ func (n *Node) routes() *http.ServeMux {
 	mux := http.NewServeMux()
 	for _, cmd := range []interface{ route(*Node, *http.ServeMux) }{
 		acquire, release, status, reconcile, prune, doctor, classes, can, verify, create, expand, remove, snapshot, removeSnapshot,
+		copies,
 	} {
 		cmd.route(n, mux)
 	}

@@ -28,6 +28,8 @@ import (
 type Client struct {
 	cfg  Config
 	node *Node
+
+	copying CopyOptions
 }
 
 // NewClient returns a client of cfg.Root. It does no I/O.
@@ -59,6 +61,7 @@ func (cmd command[Req, Res]) on(ctx context.Context, n *Node, in inputs, req Req
 
 func (cmd command[Req, Res]) send(ctx context.Context, c *Client, req Req) (res Res, err error) {
 	if c.node != nil {
+		defer c.watchNode(ctx, c.node, subjectOf(req))()
 		return cmd.on(ctx, c.node, inputs{}, req)
 	}
 	in, bare := inputs{c.cfg.Drivers, c.cfg.Files}, c.cfg
@@ -70,13 +73,16 @@ func (cmd command[Req, Res]) send(ctx context.Context, c *Client, req Req) (res 
 		}
 		conn, err := c.dial(ctx)
 		if err == nil {
-			return res, exchange(ctx, conn, cmd.name, body, &res)
+			stop := c.watchAgent(ctx, subjectOf(req))
+			err = exchange(ctx, conn, cmd.name, body, &res)
+			stop()
+			return res, err
 		} else if !errors.Is(err, ErrNoAgent) && (cmd.need == owns || !errors.Is(err, fs.ErrPermission)) {
 			return res, err
 		}
 		n, err := enter(bare, cmd.need)
 		if err == nil {
-			res, err = cmd.on(ctx, n, in, req)
+			res, err = cmd.alone(ctx, c, n, in, req)
 			return res, errors.Join(err, n.Close())
 		} else if !errors.Is(err, manager.ErrLocked) {
 			return res, err

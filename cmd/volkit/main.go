@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"strings"
 	"syscall"
 
@@ -21,9 +20,7 @@ import (
 
 func main() {
 	klog.SetLogger(logr.Discard()) // mount-utils logs what mount helpers say, options included
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal kills, which the state on disk allows for
-	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+	os.Exit(run(untilSignalled(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }
 
 // The exit statuses, besides 0.
@@ -31,6 +28,8 @@ const (
 	exitFailed  = 1
 	exitUsage   = 2
 	exitUnknown = 3
+	// exitSignalled is added to the number of a signal, as shells do.
+	exitSignalled = 128
 )
 
 // statusError ends a command that has said all there is to say.
@@ -48,6 +47,9 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root := a.command()
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
+	if errors.Is(a.out.failed, syscall.EPIPE) { // the reader has seen enough, as head does
+		return exitSignalled + int(syscall.SIGPIPE)
+	}
 	if err = errors.Join(err, a.out.failed); err == nil {
 		return 0
 	}
@@ -64,7 +66,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	}
 	late := errors.Is(err, context.DeadlineExceeded)
 	if late {
-		a.err.linef("Time ran out; --timeout is %s.", a.timeout)
+		a.err.linef("Time ran out; --timeout is %s, and --step-timeout %s.", a.timeout, a.stepTimeout)
 	}
 	cutShort := late || errors.Is(err, context.Canceled)
 	if cutShort && volume.MayHaveHappened(err) && cmd.Annotations[changes] != "" {

@@ -32,7 +32,7 @@ type app struct {
 
 	root, output           string
 	csi, controllers, file []string
-	timeout                time.Duration
+	timeout, stepTimeout   time.Duration
 	verbose, rebuild       bool
 }
 
@@ -66,6 +66,7 @@ Exit status: 0 done or yes; 1 failed, no, or work remains; 2 wrong usage; 3 unkn
 	flags.StringArrayVar(&a.controllers, "csi-controller", nil, "the second socket of a split driver, as `[NAME=]ENDPOINT`")
 	flags.StringArrayVarP(&a.file, "filename", "f", nil, "Kubernetes manifests: a `FILE`, a folder, or - for stdin")
 	flags.DurationVar(&a.timeout, "timeout", 2*time.Minute, "how long to wait; 0 for no limit")
+	flags.DurationVar(&a.stepTimeout, "step-timeout", 2*time.Minute, "how long one call to a driver may take; a running agent has its own")
 	flags.StringVarP(&a.output, "output", "o", "text", "`FORMAT`: text or json")
 	flags.BoolVarP(&a.verbose, "verbose", "v", false, "log each step on stderr; a running agent logs its own")
 	_ = root.MarkPersistentFlagDirname("root")
@@ -116,6 +117,8 @@ func (a *app) checkFlags(cmd *cobra.Command, _ []string) (err error) {
 		return usagef(`the output format is "text" or "json", not %q`, a.output)
 	case a.timeout < 0:
 		return usagef("the timeout is negative")
+	case a.stepTimeout <= 0:
+		return usagef("--step-timeout must be above zero")
 	}
 	// As with arguments: --sub-path "$unset" must not give the whole volume.
 	cmd.Flags().Visit(func(f *pflag.Flag) {
@@ -208,6 +211,7 @@ func (a *app) config(ctx context.Context, level zapcore.Level) (cfg node.Config,
 	}
 	a.started = true
 	cfg.Root, cfg.Rebuild, cfg.Logger = a.root, a.rebuild, a.logger(level)
+	cfg.StepTimeout = a.stepTimeout
 	cfg.Files, err = a.gather(ctx)
 	return cfg, err
 }
@@ -251,8 +255,16 @@ func ask[Res any](a *app, cmd *cobra.Command, call func(*node.Client, context.Co
 	if err != nil {
 		return res, err
 	}
-	defer a.err.progress(cmd.Context(), strings.TrimPrefix(cmd.CommandPath(), "volkit "))()
-	return call(node.NewClient(cfg), ctx)
+	progress := a.err.progress(cmd.Context(), strings.TrimPrefix(cmd.CommandPath(), "volkit "))
+	defer progress.stop()
+	client := node.NewClient(cfg).WithCopyOptions(node.CopyOptions{
+		OnProgress: progress.setCopied,
+		Overtime: func() context.Context {
+			progress.announceOvertime()
+			return cmd.Context()
+		},
+	})
+	return call(client, ctx)
 }
 
 // with binds a client's method to its request.

@@ -2,14 +2,12 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"io"
 	"os"
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -135,36 +133,6 @@ func (s *screen) table(rows [][]string) {
 		b.WriteString(strings.TrimRight(line, " ") + "\n")
 	}
 	s.raw(b.String())
-}
-
-// progress shows, from the first second on, that work goes on: in place on a terminal, else a line every ten seconds.
-func (s *screen) progress(interrupted context.Context, what string) (stop func()) {
-	ticks, done := time.NewTicker(time.Second), make(chan struct{})
-	var wg sync.WaitGroup
-	wg.Go(func() {
-		for seconds := 1; ; seconds++ {
-			select {
-			case <-done:
-				return
-			case <-ticks.C:
-			}
-			line := fmt.Sprintf("volkit: %s: working (%ds)", what, seconds)
-			if interrupted.Err() != nil {
-				line = fmt.Sprintf("volkit: %s: cleaning up (%ds); interrupt again to leave that for later", what, seconds)
-			}
-			if s.terminal {
-				s.put(line, true)
-			} else if seconds%10 == 1 {
-				s.linef("%s", line)
-			}
-		}
-	})
-	return func() {
-		ticks.Stop()
-		close(done)
-		wg.Wait()
-		s.raw("")
-	}
 }
 
 // size writes bytes for people, to three digits.

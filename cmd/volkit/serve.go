@@ -26,7 +26,7 @@ func (a *app) agent() *cobra.Command {
 		Use:   "agent",
 		Short: "Own the root: repair in the background, find drivers, serve the commands",
 		Long: `Own the root: repair in the background, find drivers as their sockets appear, and serve the
-commands on agent.sock under the root. On SIGTERM it stops promptly, and unmounts nothing.`,
+commands on agent.sock under the root. On SIGTERM or SIGHUP it stops promptly, and unmounts nothing.`,
 		Example: `  volkit agent
   volkit agent -f /etc/volkit --sockets /run/csi --metrics 127.0.0.1:9808`,
 		Args: takes(0, 0), ValidArgsFunction: a.complete(),

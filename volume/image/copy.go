@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"sync"
 
 	"go.uber.org/zap"
 
@@ -13,11 +14,11 @@ import (
 )
 
 // copy makes dst's image what src's is at one instant. The caller has src's lock, so no new user can come.
-func (s *store) copy(ctx context.Context, dst, src *item) error {
+func (s *store) copy(ctx context.Context, dst, src *item, progress *meter) error {
 	dst.FSType, dst.Filled, dst.Made, dst.Quiesced = src.FSType, src.Filled, src.Made, src.Quiesced
 	loop, err := s.disks.FindLoop(ctx, src.image())
 	if errors.Is(err, fs.ErrNotExist) || err == nil && loop.ReadOnly {
-		return copyFile(ctx, dst.image(), src.image(), false)
+		return copyFile(ctx, dst.image(), src.image(), false, progress)
 	} else if err != nil {
 		return err
 	}
@@ -27,18 +28,18 @@ func (s *store) copy(ctx context.Context, dst, src *item) error {
 	}
 	if at != "" && !src.block() {
 		dst.Quiesced = true
-		return s.whileFrozen(ctx, src.id, at, func() error { return copyFile(ctx, dst.image(), src.image(), false) })
+		return s.whileFrozen(ctx, src.id, at, func() error { return copyFile(ctx, dst.image(), src.image(), false, progress) })
 	}
 	// Whoever has a raw device open cannot be seen, so an attached one counts as in use.
 	live, err := claimed(loop.Device)
 	if err := cmp.Or(err, flush(loop.Device)); err != nil {
 		return err
 	}
-	return copyFile(ctx, dst.image(), src.image(), live || src.block())
+	return copyFile(ctx, dst.image(), src.image(), live || src.block(), progress)
 }
 
 // copyFile copies a file that is live, and so may change meanwhile, only if it can in one step.
-func copyFile(ctx context.Context, to, from string, live bool) (err error) {
+func copyFile(ctx context.Context, to, from string, live bool, progress *meter) (err error) {
 	src, err := os.Open(from)
 	if err != nil {
 		return err
@@ -55,11 +56,27 @@ func copyFile(ctx context.Context, to, from string, live bool) (err error) {
 	if live {
 		return inUse("the volume is in use and cannot be frozen: release it first, or keep the plugin's directory on a filesystem with reflinks, such as xfs")
 	}
-	return copySparse(ctx, dst, src)
+	return copySparse(ctx, dst, src, progress)
+}
+
+// freezes is held for reading during each freeze. It is the process's, as is the end that WhileThawed guards.
+var freezes sync.RWMutex
+
+// WhileThawed runs f once no Plugin in this process has a filesystem frozen, and lets none freeze meanwhile.
+// A freeze outlives its process, so a program that exits without Close, or suspends itself, does that in f.
+func WhileThawed(f func()) {
+	freezes.Lock()
+	defer freezes.Unlock()
+	f()
 }
 
 // whileFrozen runs f with the filesystem at a mount point frozen. A freeze outlives the process, so it is recorded first.
-func (s *store) whileFrozen(ctx context.Context, id, at string, f func() error) error {
+func (s *store) whileFrozen(ctx context.Context, id, at string, f func() error) (err error) {
+	freezes.RLock()
+	defer freezes.RUnlock()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	marker := s.path(frozenDir, id)
 	if _, err := os.Lstat(marker); err == nil { // its maker died while this call waited for the lock
 		if err := s.thaw(ctx, id, marker); err != nil {
@@ -77,7 +94,8 @@ func (s *store) whileFrozen(ctx context.Context, id, at string, f func() error) 
 	if err := s.disks.Freeze(ctx, at); err != nil {
 		return errors.Join(err, os.Remove(marker))
 	}
-	return errors.Join(f(), s.thaw(ctx, id, marker))
+	defer func() { err = errors.Join(err, s.thaw(ctx, id, marker)) }()
+	return f()
 }
 
 // thawAbandoned thaws what killed processes left frozen. One volume's failure must not fail a call on another.

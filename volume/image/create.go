@@ -38,12 +38,18 @@ func (p *Plugin) CreateVolume(ctx context.Context, req volume.CreateVolumeReques
 	if err != nil {
 		return volume.Volume{}, err
 	}
-	v, err := s.create(ctx, volumes, req.Name, req.Source, func(v *item) error {
-		if req.Source == (volume.Source{}) {
+	var v *item
+	if req.Source == (volume.Source{}) {
+		v, err = s.create(ctx, volumes, req.Name, req.Source, func(v *item) error {
 			return s.format(ctx, v, req.Spec, cmp.Or(size, defaultSize))
-		}
-		return s.restore(ctx, v, req.Spec, size)
-	})
+		})
+	} else {
+		spec := req.Spec.Clone() // the copy may outlast the call
+		wanted := copyRequest{kind: volumes, name: req.Name, source: req.Source, size: size, block: spec.Block, fsType: spec.FSType}
+		v, err = p.copies().run(ctx, s, wanted, func(ctx context.Context, v *item, progress *meter) error {
+			return s.restore(ctx, v, spec, size, progress)
+		})
+	}
 	switch {
 	case err != nil:
 		return volume.Volume{}, err
@@ -55,7 +61,7 @@ func (p *Plugin) CreateVolume(ctx context.Context, req volume.CreateVolumeReques
 	return v.volume(), nil
 }
 
-// CreateSnapshot copies a volume. The snapshot is ready at once.
+// CreateSnapshot copies a volume. The snapshot is ready when it is returned.
 func (p *Plugin) CreateSnapshot(ctx context.Context, req volume.CreateSnapshotRequest) (volume.Snapshot, error) {
 	if err := cmp.Or(checkName(req.Name), check(req.Spec), checkKeys("parameter", req.Parameters)); err != nil {
 		return volume.Snapshot{}, err
@@ -64,8 +70,9 @@ func (p *Plugin) CreateSnapshot(ctx context.Context, req volume.CreateSnapshotRe
 	if err != nil {
 		return volume.Snapshot{}, err
 	}
-	snap, err := s.create(ctx, snapshots, req.Name, volume.Source{Volume: req.Spec.Handle}, func(snap *item) error {
-		return s.with(ctx, volumes, req.Spec.Handle, func(v *item) error { return s.copy(ctx, snap, v) })
+	wanted := copyRequest{kind: snapshots, name: req.Name, source: volume.Source{Volume: req.Spec.Handle}}
+	snap, err := p.copies().run(ctx, s, wanted, func(ctx context.Context, snap *item, progress *meter) error {
+		return s.with(ctx, volumes, snap.Source.Volume, func(v *item) error { return s.copy(ctx, snap, v, progress) })
 	})
 	if err != nil {
 		return volume.Snapshot{}, err
@@ -121,6 +128,9 @@ func (s *store) build(ctx context.Context, k kind, draft *item, fill func(*item)
 	if err := cmp.Or(flush(draft.image()), draft.save()); err != nil {
 		return err
 	}
+	if err := ctx.Err(); err != nil { // the flush may have taken long
+		return err
+	}
 	// An item that has lost its image may still hold the name, and a device.
 	if err := s.discard(ctx, s.locate(k, draft.id)); err != nil {
 		return err
@@ -146,11 +156,8 @@ func (s *store) format(ctx context.Context, v *item, spec *volume.Spec, size int
 }
 
 // restore copies v's source. A filesystem grows into any extra room when it is staged.
-func (s *store) restore(ctx context.Context, v *item, spec *volume.Spec, size int64) error {
-	k, id := snapshots, v.Source.Snapshot
-	if id == "" {
-		k, id = volumes, v.Source.Volume
-	}
+func (s *store) restore(ctx context.Context, v *item, spec *volume.Spec, size int64, progress *meter) error {
+	k, id := origin(v.Source)
 	return s.with(ctx, k, id, func(source *item) error {
 		if err := source.suits(spec); err != nil {
 			return builtin.Invalid("the source %v", err)
@@ -161,7 +168,7 @@ func (s *store) restore(ctx context.Context, v *item, spec *volume.Spec, size in
 		if err := source.canGrow(size); err != nil {
 			return err
 		}
-		if err := s.copy(ctx, v, source); err != nil {
+		if err := s.copy(ctx, v, source, progress); err != nil {
 			return err
 		}
 		return os.Truncate(v.image(), size)
@@ -180,17 +187,21 @@ func noRoom(err error) error {
 
 // DeleteVolume gives volume.ErrConflict for a volume in use. A loop device that nothing uses goes with the volume.
 func (p *Plugin) DeleteVolume(ctx context.Context, req volume.DeleteVolumeRequest) error {
-	return p.undo(ctx, req.Spec, func(s *store) error { return s.delete(ctx, volumes, req.Spec.Handle) })
+	return p.undo(ctx, req.Spec, func(s *store) error { return p.delete(ctx, s, volumes, req.Spec.Handle) })
 }
 
 // DeleteSnapshot does not affect the volumes that were restored from the snapshot.
 func (p *Plugin) DeleteSnapshot(ctx context.Context, req volume.DeleteSnapshotRequest) error {
-	return p.undo(ctx, Spec("", Options{}), func(s *store) error { return s.delete(ctx, snapshots, req.ID) })
+	return p.undo(ctx, Spec("", Options{}), func(s *store) error { return p.delete(ctx, s, snapshots, req.ID) })
 }
 
-func (s *store) delete(ctx context.Context, k kind, id string) error {
+// delete cancels a copy to the item. It waits for a copy from it, which somebody still wants.
+func (p *Plugin) delete(ctx context.Context, s *store, k kind, id string) error {
 	if !k.valid(id) {
 		return nil
+	}
+	if _, err := p.copies().stop(ctx, id); err != nil {
+		return err
 	}
 	s.sweep(ctx)
 	return s.locked(ctx, id, func() error {

@@ -30,6 +30,11 @@
 // wait; should the process die then, the next Init or step thaws it. What cannot be frozen, such as
 // a block volume in use, is copied by reflink or refused with volume.ErrConflict.
 //
+// The plugin is a [volume.Copier]: a copy runs once to its end, whatever becomes of the call that started
+// it. A repeat joins it, or hears of its failure. [Plugin.CancelCopy], a delete of its target and
+// [Plugin.Close] stop it, thaw its source and leave nothing. Calls that would change or copy the
+// source wait for it, and give volume.ErrPending if their context ends first; Stats and the lists do not wait.
+//
 // # Read-only
 //
 // A ReadOnlyMany volume gets a read-only device. So does a read-only holder of a block volume, as no

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 	"sync/atomic"
 	"time"
@@ -14,10 +15,11 @@ import (
 	"github.com/volkit/volkit/volume"
 )
 
-// Plugin is the image plugin. All its state is in its directory and in the kernel.
+// Plugin is the image plugin. But for the copies that are running, all its state is in its directory and in the kernel.
 type Plugin struct {
 	store  atomic.Pointer[store]
 	report atomic.Pointer[capability.Provisioner]
+	jobs   atomic.Pointer[copies]
 }
 
 var _ interface {
@@ -27,6 +29,8 @@ var _ interface {
 	volume.Provisioner
 	volume.Expandable
 	volume.Snapshotter
+	volume.Copier
+	io.Closer
 	volume.VolumeLister
 	volume.SnapshotLister
 	volume.CapacityReporter
@@ -51,6 +55,7 @@ func (p *Plugin) Init(host volume.VolumeHost) error {
 	}
 	s.disks, s.noDisks = mount.AsDisks(s.Mounter)
 	p.store.Store(s)
+	p.copies().open()
 	if s.noDisks == nil {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()

@@ -86,28 +86,66 @@ func reflink(dst, src *os.File) error {
 }
 
 // copySparse skips holes, and also runs of zeros such as a new xfs log.
-func copySparse(ctx context.Context, dst, src *os.File) error {
+func copySparse(ctx context.Context, dst, src *os.File, progress *meter) error {
 	size, err := src.Seek(0, io.SeekEnd)
 	if err != nil {
 		return err
 	}
+	var total int64
+	err = eachExtent(ctx, src, func(start, end int64) error {
+		total += end - start
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	progress.total.Store(max(total, 1)) // a copy with no progress at all could not be told from none
+
 	const piece = 128 << 10
-	buf, zeros := make([]byte, piece), make([]byte, piece)
-	for at := int64(0); ctx.Err() == nil; {
-		if at, err = src.Seek(at, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
-			return dst.Truncate(size)
-		} else if err != nil {
-			return err
-		}
-		for end, err := src.Seek(at, unix.SEEK_HOLE); ctx.Err() == nil && (err != nil || at < end); {
-			if err != nil {
+	buf := make([]byte, piece)
+	zeros := make([]byte, piece)
+	err = eachExtent(ctx, src, func(start, end int64) error {
+		for at := start; at < end; at += piece {
+			if err := ctx.Err(); err != nil {
 				return err
 			}
 			chunk := buf[:min(piece, end-at)]
-			if _, err = src.ReadAt(chunk, at); err == nil && !bytes.Equal(chunk, zeros[:len(chunk)]) {
-				_, err = dst.WriteAt(chunk, at)
+			if _, err := src.ReadAt(chunk, at); err != nil {
+				return err
 			}
-			at += int64(len(chunk))
+			if !bytes.Equal(chunk, zeros[:len(chunk)]) {
+				if _, err := dst.WriteAt(chunk, at); err != nil {
+					return err
+				}
+			}
+			// Reading ahead can turn preallocated room into data, so the total is only the least.
+			done := progress.done.Load() + int64(len(chunk))
+			progress.total.Store(max(total, done))
+			progress.done.Store(done)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return dst.Truncate(size)
+}
+
+// eachExtent calls f for each stretch of the file that is no hole.
+func eachExtent(ctx context.Context, file *os.File, f func(start, end int64) error) error {
+	for end := int64(0); ctx.Err() == nil; {
+		start, err := file.Seek(end, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		end, err = file.Seek(start, unix.SEEK_HOLE)
+		if err != nil {
+			return err
+		}
+		if err := f(start, end); err != nil {
+			return err
 		}
 	}
 	return ctx.Err()

@@ -1,0 +1,6 @@
+//go:build !linux
+
+package main
+
+// suspendOnlyThawed has nothing to do, as only Linux freezes filesystems.
+func suspendOnlyThawed() {}

@@ -1,0 +1,201 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/volkit/volkit/manager"
+	"github.com/volkit/volkit/volume"
+	"github.com/volkit/volkit/volume/image"
+)
+
+const (
+	// progressInterval is how often a call that takes long looks at its copy.
+	progressInterval = 250 * time.Millisecond
+	// copyStall is the least time for which a copy may stand still before a call gives it up.
+	// Freezing a source and flushing a copy move no bytes that could be counted.
+	copyStall = 2 * time.Minute
+)
+
+// CopyOptions says how a client's calls treat the copy behind a snapshot, clone or restore,
+// where the plugin is a volume.Copier, as volkit/image is. Either field may be nil.
+type CopyOptions struct {
+	// OnProgress is told a few times a second how far the copy has got, and the zero value while
+	// none is running. It is called from another goroutine, never after the call has returned.
+	OnProgress func(volume.Progress)
+	// Overtime lets a call outlast its deadline. With no agent a copy runs within the call, and is lost when
+	// that returns. If the deadline passes during one, Overtime is called once, and the call goes on
+	// under the context that it returns for as long as the copy advances.
+	Overtime func() context.Context
+}
+
+// WithCopyOptions returns a client that differs from c only in opts.
+func (c *Client) WithCopyOptions(opts CopyOptions) *Client {
+	changed := *c
+	changed.copying = opts
+	return &changed
+}
+
+// CopiesRequest names a volume or a snapshot that is being made. The zero value stands for all of them.
+type CopiesRequest struct {
+	Volume   string `json:"volume,omitempty"`
+	Snapshot string `json:"snapshot,omitempty"`
+}
+
+// Copies returns the volumes and snapshots whose copy is running in the root's agent, or in the
+// client's own Node, each with its Progress. It does not take the root, and with neither it finds none.
+func (c *Client) Copies(ctx context.Context, req CopiesRequest) ([]manager.Asset, error) {
+	return copies.send(ctx, c, req)
+}
+
+const copiesRoute = "copies"
+
+var copies = command[CopiesRequest, []manager.Asset]{copiesRoute, asks, func(c *call, _ context.Context, req CopiesRequest) ([]manager.Asset, error) {
+	return c.n.copies(req), nil
+}}
+
+func (n *Node) copies(req CopiesRequest) []manager.Asset {
+	running := []manager.Asset{}
+	if n.manager == nil {
+		return running
+	}
+	look := func(kind manager.AssetKind, name string) {
+		asset, err := n.manager.Asset(kind, name)
+		if err == nil && asset.Progress != (volume.Progress{}) {
+			running = append(running, asset)
+		}
+	}
+	if req != (CopiesRequest{}) {
+		look(manager.KindVolume, req.Volume)
+		look(manager.KindSnapshot, req.Snapshot)
+		return running
+	}
+	for _, asset := range n.manager.Status().Assets {
+		if asset.State != manager.StateReady {
+			look(asset.Kind, asset.Name)
+		}
+	}
+	return running
+}
+
+func totalProgress(assets []manager.Asset) volume.Progress {
+	var sum volume.Progress
+	for _, asset := range assets {
+		sum.Done += asset.Progress.Done
+		sum.Total += asset.Progress.Total
+	}
+	return sum
+}
+
+// subjectOf names what a request makes, if it makes one thing.
+func subjectOf[Req any](req Req) CopiesRequest {
+	switch req := any(req).(type) {
+	case CreateRequest:
+		return CopiesRequest{Volume: req.Volume}
+	case SnapshotRequest:
+		return CopiesRequest{Snapshot: req.Snapshot}
+	}
+	return CopiesRequest{}
+}
+
+// watchNode reports the subject's copy in a node that other calls share.
+func (c *Client) watchNode(ctx context.Context, n *Node, subject CopiesRequest) (stop func()) {
+	if subject == (CopiesRequest{}) {
+		return func() {}
+	}
+	return c.watch(ctx, func(context.Context) []manager.Asset { return n.copies(subject) })
+}
+
+// watchAgent reports the subject's copy in the agent. An agent that cannot tell has none.
+func (c *Client) watchAgent(ctx context.Context, subject CopiesRequest) (stop func()) {
+	if subject == (CopiesRequest{}) {
+		return func() {}
+	}
+	return c.watch(ctx, func(ctx context.Context) (running []manager.Asset) {
+		body, err := encode(ctx, inputs{}, subject)
+		if err != nil {
+			return nil
+		}
+		conn, err := c.dial(ctx)
+		if err != nil {
+			return nil
+		}
+		_ = exchange(ctx, conn, copiesRoute, body, &running)
+		return running
+	})
+}
+
+// watch passes on to OnProgress what look finds, until stop is called.
+func (c *Client) watch(ctx context.Context, look func(context.Context) []manager.Asset) (stop func()) {
+	if c.copying.OnProgress == nil {
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx)) // the call may go into overtime
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(progressInterval):
+			}
+			running := look(ctx)
+			if ctx.Err() == nil {
+				c.copying.OnProgress(totalProgress(running))
+			}
+		}
+	})
+	return func() {
+		cancel()
+		watcher.Wait()
+	}
+}
+
+// alone runs a command on a node that is closed afterwards, which would end any copy.
+// So when time runs out on a copy that is advancing, it repeats the command, which joins the copy.
+func (cmd command[Req, Res]) alone(ctx context.Context, c *Client, n *Node, in inputs, req Req) (Res, error) {
+	subject := subjectOf(req)
+	defer c.watch(ctx, func(context.Context) []manager.Asset { return n.copies(subject) })()
+	res, err := cmd.on(ctx, n, in, req)
+	if err == nil {
+		return res, nil
+	}
+	defer n.stopCopies()
+
+	stall := max(copyStall, n.cfg.StepTimeout)
+	overtime := c.copying.Overtime
+	var last volume.Progress
+	var advanced time.Time
+	for errors.Is(err, context.DeadlineExceeded) || errors.Is(err, volume.ErrPending) {
+		progress := totalProgress(n.copies(subject))
+		if progress != last { // also when the copy has just ended, and a repeat fetches its outcome
+			last = progress
+			advanced = time.Now()
+		} else if progress == (volume.Progress{}) || time.Since(advanced) >= stall {
+			break
+		}
+		if overtime != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			ctx = overtime()
+			overtime = nil
+		}
+		if ctx.Err() != nil {
+			break
+		}
+		_ = pause(ctx) // the last refusal may have come at once
+		round, cancel := context.WithTimeout(ctx, stall)
+		res, err = cmd.on(round, n, in, req)
+		cancel()
+	}
+	return res, err
+}
+
+// stopCopies ends the built-in plugin's copies while the manager still listens, so that it
+// learns that nothing is left of them. Once closing, it could only record them as in doubt.
+func (n *Node) stopCopies() {
+	plugin, _ := n.plugins.FindPluginByName(image.Name)
+	if images, ok := plugin.(*image.Plugin); ok {
+		_ = images.Close() // closing the node does it again, and reports
+	}
+}
