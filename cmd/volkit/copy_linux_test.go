@@ -214,6 +214,7 @@ func TestAgentShowsACopyAndADeleteCancelsIt(t *testing.T) {
 	r.until("progress", func() bool { return strings.Contains(shown.String(), "copied") })
 	assert.Regexp(t, copiedLine, shown.String())
 	r.ok("snapshot", "delete", "s")
+	assert.Less(t, int(v.reads.Load())*128<<10, len(payload)/2, "the copy ran on")
 	assert.Equal(t, 1, p.wait().status)
 	v.leftNothing()
 }

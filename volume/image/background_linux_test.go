@@ -123,7 +123,7 @@ func TestCallsOnTheSourceWaitForTheCopy(t *testing.T) {
 	}
 	r.Positive(u.total())
 	r.True(r.frozen(u.target))
-	_, err := r.snapshot("copy", r.create("other", "ext4"))
+	_, err := r.snapshot("copy", r.create("other", "block"))
 	r.ErrorIs(err, volume.ErrConflict)
 
 	close(c.resume)
