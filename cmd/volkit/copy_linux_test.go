@@ -20,8 +20,12 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/volkit/volkit/csi"
+	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/mount/mounttest"
+	"github.com/volkit/volkit/node"
+	"github.com/volkit/volkit/volume"
 )
 
 // slowVolume is the volume "data", in use, whose image is read so slowly that no copy ends until hurry is set.
@@ -213,9 +217,35 @@ func TestAgentShowsACopyAndADeleteCancelsIt(t *testing.T) {
 	v.advance()
 	r.until("progress", func() bool { return strings.Contains(shown.String(), "copied") })
 	assert.Regexp(t, copiedLine, shown.String())
+	client := node.NewClient(node.Config{Config: manager.Config{Root: r.root}})
+	running, err := client.Copies(t.Context(), node.CopiesRequest{})
+	require.NoError(t, err)
+	require.Len(t, running, 1)
+	assert.Equal(t, "s", running[0].Name)
+	assert.Positive(t, running[0].Progress.Done)
+	assert.GreaterOrEqual(t, running[0].Progress.Total, int64(len(payload)))
+
 	r.ok("snapshot", "delete", "s")
 	assert.Less(t, int(v.reads.Load())*128<<10, len(payload)/2, "the copy ran on")
 	assert.Equal(t, 1, p.wait().status)
+	v.leftNothing()
+}
+
+func TestDriverCancelsACopyWhoseTargetIsDeleted(t *testing.T) {
+	r := copyRig(t)
+	_, flags := r.serveImages()
+	v := r.slowVolume(flags...)
+	p := r.command(takeSnapshot...).start()
+	v.advance()
+	p.signal(syscall.SIGINT).wait()
+	v.advance()
+
+	driver, err := csi.Dial(t.Context(), "unix://"+flags[1])
+	require.NoError(t, err)
+	defer func() { _ = driver.Close() }()
+	id, _, _ := strings.Cut(filepath.Base(v.draft()), ".")
+	require.NoError(t, driver.DeleteSnapshot(t.Context(), volume.DeleteSnapshotRequest{ID: id}))
+	assert.Less(t, int(v.reads.Load())*128<<10, len(payload)/2, "the copy ran on")
 	v.leftNothing()
 }
 

@@ -70,13 +70,17 @@ type fillFunc func(ctx context.Context, draft *item, progress *meter) error
 
 // run starts a copy or joins it, and waits until it or ctx ends.
 func (c *copies) run(ctx context.Context, s *store, req copyRequest, fill fillFunc) (*item, error) {
+	work := func(ctx context.Context, progress *meter) (*item, error) {
+		return s.create(ctx, req.kind, req.name, req.source, func(draft *item) error { return fill(ctx, draft, progress) })
+	}
+	if _, err := s.load(req.kind, req.kind.id(req.name)); err == nil {
+		return work(ctx, &meter{}) // no job, as cancelling one would say that nothing is left
+	}
 	var estimate int64
-	if source, err := s.load(origin(req.source)); err == nil { // the job reports a failure, unless its target exists
+	if source, err := s.load(origin(req.source)); err == nil { // the job reports a failure
 		estimate = source.size
 	}
-	job, err := c.start(ctx, req, estimate, func(ctx context.Context, progress *meter) (*item, error) {
-		return s.create(ctx, req.kind, req.name, req.source, func(draft *item) error { return fill(ctx, draft, progress) })
-	})
+	job, err := c.start(ctx, req, estimate, work)
 	if err != nil {
 		return nil, err
 	}

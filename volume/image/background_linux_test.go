@@ -174,6 +174,22 @@ func TestCancelCopy(t *testing.T) {
 	r.NoError(err, "a cancellation is no failure to report")
 }
 
+func TestRepeatOfAFinishedCopyCannotBeCancelled(t *testing.T) {
+	r := newRig(t)
+	from := volume.Source{Volume: r.create("origin", "ext4").Handle}
+	clone := r.up(r.copyOf("clone", template("ext4", 0), from))
+	var stopped bool
+	r.restart(spy{r.disks, func() { // the clone's lock is held, so the repeat has to wait
+		ctx, cancel := context.WithTimeout(r.ctx, 30*time.Millisecond)
+		defer cancel()
+		_, _ = r.p.CreateVolume(ctx, volume.CreateVolumeRequest{Name: "clone", Spec: template("ext4", 0), Source: from})
+		stopped, _ = r.p.CancelCopy(r.ctx, "clone")
+	}})
+	_, err := r.snapshot("s", clone.spec)
+	r.NoError(err)
+	r.False(stopped)
+}
+
 func TestCloseStopsCopies(t *testing.T) {
 	r := newRig(t)
 	c := startLongCopy(r, "clone")
