@@ -1,7 +1,7 @@
 MODULES := . kube bench test/sanity
 GOLANGCI_LINT ?= golangci-lint
 
-.PHONY: test race kube sanity outside build lint portable bench bench-check
+.PHONY: test race model kube sanity outside build lint portable bench bench-check
 
 # The library's tests. They need only Go, and run as root or not.
 test:
@@ -9,6 +9,11 @@ test:
 
 race:
 	CGO_ENABLED=1 go test -race -shuffle=on ./...
+
+# 20,000 random histories of the manager: 4,000 of each of the five mixes. Another SEED gives others.
+SEED ?= 1
+model:
+	go test ./manager -run '^TestModel$$' -v -timeout 30m -rapid.checks=4000 -rapid.seed=$(SEED)
 
 # Most of these need KUBEBUILDER_ASSETS: see docs/kubernetes.md.
 kube:

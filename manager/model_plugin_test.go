@@ -3,7 +3,6 @@ package manager_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,6 +22,7 @@ const (
 	lie         = "lie"          // says OK and leaves the kernel as it was
 	crashBefore = "crash before" // the agent dies
 	crashAfter  = "crash after"
+	hang        = "hang" // does nothing, and answers only when it is cancelled
 )
 
 // belief is what the caller has been told of one step.
@@ -36,10 +36,10 @@ type belief struct {
 
 // driverState is one volume in the plugin, which outlives the agent as a driver does.
 type driverState struct {
+	*object
 	data          string
 	attach, stage belief
 	targets       map[string]*belief
-	caller        *life // has a call in flight
 }
 
 // life is one run of the agent. Once it is dead, nothing that it does has any effect.
@@ -70,23 +70,80 @@ func (*life) CanSupport(*volume.Spec) bool                               { retur
 func (*life) CanAttach(context.Context, *volume.Spec) (bool, error)      { return true, nil }
 func (*life) CanDeviceMount(context.Context, *volume.Spec) (bool, error) { return true, nil }
 
+// nextFault takes the fault that is queued for a call, if any. It needs w.mu.
+func (w *world) nextFault(op, subject string) (fault string) {
+	queue := w.faults[op]
+	if len(queue) > 0 {
+		fault = queue[0]
+		w.faults[op] = queue[1:]
+	}
+	w.note("    "+op, subject, fault)
+	return fault
+}
+
+// occupy checks that no other call is in flight on o, until done is called. Both need w.mu.
+func (l *life) occupy(op string, o *object) (done func()) {
+	l.w.demand(o.caller != l, "%s overlaps another call on %s", op, o.handle)
+	o.caller = l
+	return func() { o.caller = nil }
+}
+
+// travel is the part of a call before it acts; an error means that it never does. It lets go of w.mu meanwhile.
+func (l *life) travel(ctx context.Context, fault string) error {
+	pause := time.Millisecond
+	switch fault {
+	case slow:
+		pause = 10 * callerPatience
+	case hang:
+		pause = time.Hour
+	}
+	l.w.mu.Unlock()
+	select {
+	case <-time.After(pause):
+	case <-ctx.Done():
+	}
+	l.w.mu.Lock()
+
+	l.dead = l.dead || fault == crashBefore
+	switch {
+	case l.dead:
+		return errDead
+	case fault == failBefore:
+		return errors.New("failed")
+	case fault == hang:
+		return context.DeadlineExceeded
+	}
+	return nil
+}
+
+// reply is the part of a call after it has acted.
+func (l *life) reply(fault string) error {
+	l.dead = fault == crashAfter
+	if l.dead || fault == failAfter {
+		return errors.New("the reply was lost")
+	}
+	return nil
+}
+
 // step plays one call. begin checks the order and returns the belief concerned; act changes the kernel.
 func (l *life) step(ctx context.Context, op string, spec *volume.Spec, begin func(*driverState) *belief, act func(*driverState) error) error {
-	w, up := l.w, op == "attach" || op == "stage" || op == "publish"
+	w := l.w
+	up := op == "attach" || op == "stage" || op == "publish"
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if l.dead {
 		return errDead
 	}
 	d := w.volumes[spec.Handle]
-	w.demand(d.caller != l, "%s overlaps another call on %s", op, spec.Handle)
-	d.caller = l
-	defer func() { d.caller = nil }()
-	b, fault := begin(d), ""
-	if queue := w.faults[op]; len(queue) > 0 {
-		fault, w.faults[op] = queue[0], queue[1:]
+	if up && d.deleted {
+		return volume.Refuse(volume.ErrNotFound)
 	}
-	w.trace = append(w.trace, fmt.Sprint("  ", op, " ", spec.Handle, " ", fault))
+	defer l.occupy(op, d.object)()
+	b := begin(d)
+	fault := w.nextFault(op, spec.Handle)
+	if !up && isForced(ctx) {
+		defer func() { b.owed = false }() // the plugin has had its one chance
+	}
 	if !up {
 		// With a full disk the agent unstages without a record, and has only the kernel to go by.
 		b.confirmed = b.confirmed && op == "unstage" && w.full
@@ -97,23 +154,10 @@ func (l *life) step(ctx context.Context, op string, spec *volume.Spec, begin fun
 	}
 	b.owed, b.denied = b.owed || up, b.denied && !up
 
-	w.mu.Unlock()
-	pause := time.Millisecond
-	if fault == slow {
-		pause = 10 * callerPatience
+	if err := l.travel(ctx, fault); err != nil {
+		return err
 	}
-	select {
-	case <-time.After(pause):
-	case <-ctx.Done():
-	}
-	w.mu.Lock()
-
-	l.dead = l.dead || fault == crashBefore
 	switch {
-	case l.dead:
-		return errDead
-	case fault == failBefore:
-		return errors.New("failed")
 	case fault == late && (op == "stage" || op == "publish"):
 		w.late = append(w.late, func() { _ = act(d) })
 		return context.DeadlineExceeded
@@ -123,8 +167,8 @@ func (l *life) step(ctx context.Context, op string, spec *volume.Spec, begin fun
 			return err
 		}
 	}
-	if l.dead = fault == crashAfter; l.dead || fault == failAfter {
-		return errors.New("the reply was lost")
+	if err := l.reply(fault); err != nil {
+		return err
 	}
 	// The kernel gives a lie away, so an inverse that left its mount is still owed.
 	*b = belief{confirmed: up || b.confirmed, owed: up || fault == lie && op != "detach" && w.mounted(b.path), path: b.path, denied: fault == lie && !up}
