@@ -1,10 +1,79 @@
 package manifest
 
 import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
 	"github.com/volkit/volkit/volume"
 )
 
-// claim is a PersistentVolumeClaim. Only its binding is used; the rest tells a repeat from a rival.
+// Claim is what a PersistentVolumeClaim asks of a new volume.
+type Claim struct {
+	Name, Namespace string
+	Annotations     map[string]string
+	// Class is empty for the default class.
+	Class, AttributesClass string
+	// Size is in bytes.
+	Size  int64
+	Block bool
+	// AccessMode is the widest of those listed that allows writing.
+	AccessMode volume.AccessMode
+	// FromClaim is the "namespace/name" of a claim to clone, and FromSnapshot the name of a VolumeSnapshot to restore.
+	FromClaim, FromSnapshot string
+	// Populator is the "group/Kind" of any other source.
+	Populator string
+	// Static says why Kubernetes would look for an existing volume and provision none, if it would.
+	Static string
+}
+
+// Claim returns a PersistentVolumeClaim, bound or not. It takes a claim's name as [Set.Spec] does.
+// The error wraps volume.ErrNotFound if no claim has the name.
+func (s *Set) Claim(name string) (Claim, error) {
+	id, err := s.claimID(name)
+	if err != nil {
+		return Claim{}, volume.Refuse(err)
+	}
+	c := s.claims[id]
+	found := Claim{
+		Name: c.Name, Namespace: c.Namespace, Annotations: maps.Clone(c.Annotations), Class: c.Class,
+		AttributesClass: c.AttributesClass, Size: c.Size, Block: c.Block, AccessMode: c.AccessMode,
+	}
+	switch c.Source.APIGroup {
+	case "":
+		if c.Source.Name != "" {
+			found.FromClaim = cmp.Or(c.Source.Namespace, c.Namespace) + "/" + c.Source.Name
+		}
+	case "snapshot.storage.k8s.io":
+		found.FromSnapshot = c.Source.Name
+	default:
+		found.Populator = c.Source.APIGroup + "/" + c.Source.Kind
+	}
+	switch {
+	case c.Volume != "":
+		found.Static = fmt.Sprintf("its volumeName is %q", c.Volume)
+	case c.Selector:
+		found.Static = "it has a selector"
+	case c.NoClass:
+		found.Static = `its storageClassName is ""`
+	}
+	return found, nil
+}
+
+// UnboundClaims lists, in order, the claims that have no PersistentVolume in the set, named as by [Set.VolumeNames].
+func (s *Set) UnboundClaims() []string {
+	var names []string
+	for id := range s.claims {
+		if _, err := s.bound(id); err != nil {
+			names = append(names, s.shortName(id))
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// claim is a PersistentVolumeClaim as read.
 type claim struct {
 	Name, Namespace, uid   string
 	Annotations            map[string]string

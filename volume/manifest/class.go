@@ -115,6 +115,7 @@ func readDriver(o object) {
 		}
 		settings.TokenRequests = append(settings.TokenRequests, request)
 	}
+	o.readSidecarFlags(&settings)
 	if o.isNew(settings) {
 		o.r.set.Drivers[o.name] = settings
 	}

@@ -10,6 +10,7 @@ package manifest
 
 import (
 	"cmp"
+	"context"
 	"encoding/base64"
 	"fmt"
 	"maps"
@@ -40,13 +41,18 @@ func Load(paths ...string) (*Set, error) {
 
 // Parse reads the files as one set. It stops at the first fault, with an error that wraps volume.ErrInvalid.
 func Parse(files ...File) (*Set, error) {
+	return ParseContext(context.Background(), files...)
+}
+
+// ParseContext is [Parse], but gives up when ctx ends, with an error that wraps ctx's.
+func ParseContext(ctx context.Context, files ...File) (*Set, error) {
 	size := 0
 	for _, file := range files {
 		if size += len(file.Data); size > MaxSize {
 			return nil, tooLarge(file.Name)
 		}
 	}
-	r := &reader{set: newSet(), defined: map[string]definition{}}
+	r := &reader{ctx: ctx, set: newSet(), defined: map[string]definition{}, room: freeValues}
 	for _, file := range files {
 		r.file = file.Name
 		r.documents(file.Data, func(doc *yaml.Node) { r.read(value{r: r}.child("", doc, doc.Line), "", "") })
@@ -59,8 +65,10 @@ func Parse(files ...File) (*Set, error) {
 
 // reader is the state of one Parse.
 type reader struct {
+	ctx      context.Context
 	set      *Set
 	defined  map[string]definition
+	room     int    // how many more values the files may have
 	aliased  int    // the bytes that aliases have added
 	file     string // the file being read
 	object   string // the object being read, for errors
@@ -72,6 +80,14 @@ func (r *reader) failAt(line int, text string) {
 	if r.err == nil {
 		r.err = &inputError{r.file, line, text}
 	}
+}
+
+// stopped reports whether there has been a fault, or the caller has given up.
+func (r *reader) stopped() bool {
+	if r.err == nil && r.ctx.Err() != nil {
+		r.err = volume.Postpone(fmt.Errorf("reading the manifests: %w", r.ctx.Err()))
+	}
+	return r.err != nil
 }
 
 type definition struct {
@@ -131,7 +147,7 @@ var (
 // read takes in a document or a list's item. The items of a typed list may leave out their version and kind.
 func (r *reader) read(v value, version, kindName string) {
 	r.object, r.discreet, v.path = "", true, ""
-	if !v.present() || r.err != nil {
+	if !v.present() || r.stopped() {
 		return
 	}
 	if v.node.Kind == yaml.SequenceNode {

@@ -64,17 +64,23 @@ func (s *Set) Spec(name string) (*volume.Spec, error) {
 // A claim is "namespace/name", or its name alone where that finds it.
 func (s *Set) VolumeNames() []string {
 	names := slices.Collect(maps.Keys(s.volumes))
-	for id, c := range s.claims {
-		if _, err := s.bound(id); err != nil {
-			continue
+	for id := range s.claims {
+		if _, err := s.bound(id); err == nil {
+			names = append(names, s.shortName(id))
 		}
-		if _, taken := s.volumes[c.Name]; !taken && (c.Namespace == defaultNamespace || len(s.namesakes[c.Name]) == 1) {
-			id = c.Name
-		}
-		names = append(names, id)
 	}
 	slices.Sort(names)
 	return names
+}
+
+// shortName leaves out a claim's namespace where its name alone finds it.
+func (s *Set) shortName(id string) string {
+	c := s.claims[id]
+	_, taken := s.volumes[c.Name]
+	if !taken && (c.Namespace == defaultNamespace || len(s.namesakes[c.Name]) == 1) {
+		return c.Name
+	}
+	return id
 }
 
 func (s *Set) claimID(name string) (string, error) {
@@ -112,7 +118,7 @@ func (s *Set) bound(id string) (string, error) {
 	}
 	switch names := slices.DeleteFunc(slices.Clone(s.reserved[id]), foreign); len(names) {
 	case 0:
-		return "", fmt.Errorf("%w: claim %q is not bound: set its volumeName to a PersistentVolume, or create a volume instead", volume.ErrInvalid, id)
+		return "", fmt.Errorf("%w: claim %q is not bound: set its volumeName to a PersistentVolume, or create its volume", volume.ErrInvalid, id)
 	case 1:
 		return names[0], nil
 	default:

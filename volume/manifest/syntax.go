@@ -29,7 +29,13 @@ const (
 // documents calls visit with each document of a file, until there is an error.
 func (r *reader) documents(data []byte, visit func(*yaml.Node)) {
 	text := r.decode(data)
-	if r.err != nil {
+	if r.stopped() {
+		return
+	}
+	r.room += len(text) / bytesPerValue
+	values := countValues(text, r.room)
+	if values > r.room {
+		r.failAt(0, tooDense)
 		return
 	}
 	anchors := map[*yaml.Node]extent{}
@@ -38,24 +44,38 @@ func (r *reader) documents(data []byte, visit func(*yaml.Node)) {
 			visit(doc)
 		}
 	}
-	docs, jsonLine := parseJSON(text)
+	docs, jsonLine := r.parseJSON(text)
 	if docs != nil {
 		for _, doc := range docs {
 			each(doc)
 		}
 		return
 	}
-	for decoder := yaml.NewDecoder(strings.NewReader(text)); r.err == nil; {
+	r.room -= values
+	for decoder := yaml.NewDecoder(stoppable{r, strings.NewReader(text)}); r.err == nil; {
 		var doc yaml.Node
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return
-		} else if err != nil {
+		} else if err != nil && r.err == nil {
 			r.syntaxError(text, err, jsonLine)
 		}
 		for _, root := range doc.Content {
 			each(root)
 		}
 	}
+}
+
+// stoppable is how the YAML library is stopped in the middle of a document.
+type stoppable struct {
+	r    *reader
+	text io.Reader
+}
+
+func (s stoppable) Read(p []byte) (int, error) {
+	if s.r.stopped() {
+		return 0, s.r.err
+	}
+	return s.text.Read(p)
 }
 
 // decode returns the text as UTF-8 with plain line ends and no byte-order marks.
@@ -107,7 +127,8 @@ func fromUTF16(data []byte, order binary.ByteOrder) []byte {
 
 // parseJSON reads a stream of JSON values, or returns the line at which the text stops being one.
 // YAML parsers refuse some JSON: several values in a row, and surrogate pairs.
-func parseJSON(text string) (docs []*yaml.Node, line int) {
+// It counts its own values, as countValues reads such a stream as YAML would.
+func (r *reader) parseJSON(text string) (docs []*yaml.Node, line int) {
 	if start := strings.TrimSpace(text); start == "" || start[0] != '{' && start[0] != '[' {
 		return nil, 0
 	}
@@ -115,7 +136,14 @@ func parseJSON(text string) (docs []*yaml.Node, line int) {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
 	open, counted := []*yaml.Node{{}}, int64(0)
+	values := 0
 	for line = 1; len(open) <= maxDepth+2; {
+		if values > r.room {
+			r.failAt(0, tooDense)
+		}
+		if r.stopped() {
+			return nil, 0
+		}
 		token, err := decoder.Token()
 		line += bytes.Count(data[counted:decoder.InputOffset()], []byte("\n"))
 		counted = decoder.InputOffset()
@@ -139,7 +167,9 @@ func parseJSON(text string) (docs []*yaml.Node, line int) {
 			node.Tag, node.Style, node.Value = "!!str", yaml.DoubleQuotedStyle, fmt.Sprint(token)
 		}
 		parent.Content = append(parent.Content, node)
+		values++
 	}
+	r.room -= values
 	return open[0].Content, line // if cut short for its depth, measure refuses it
 }
 

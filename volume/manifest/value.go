@@ -87,7 +87,7 @@ func (v value) child(name string, n *yaml.Node, line int) value {
 // is reports whether the value is present and has the given shape.
 func (v value) is(kind yaml.Kind, mend string) bool {
 	switch n := v.node; {
-	case n == nil || v.r.err != nil:
+	case n == nil || v.r.stopped():
 	case n.Kind == yaml.MappingNode && len(n.Content) > 0 && n.Content[0].Kind == yaml.MappingNode:
 		v.fail(unrendered)
 	case n.Kind != kind:

@@ -54,6 +54,9 @@ func readVolume(o object) {
 	if typ == "" {
 		refuse(volume.ErrInvalid, m.value, "has no volume type: add csi, hostPath, nfs or local")
 	}
+	if typ == "csi" {
+		spec.Secrets.Modify = o.modifySecret()
+	}
 	spec.Name = o.name
 	spec.Class = o.className(m)
 	spec.AccessMode = m.get("accessModes").accessMode()
