@@ -2,64 +2,11 @@ package node
 
 import (
 	"context"
-	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/volume"
 )
-
-// CreateRequest is manager.CreateRequest with a source that is given by name.
-type CreateRequest struct {
-	Volume string `json:"volume"`
-	Class  string `json:"class,omitempty"`
-	// Size is in bytes. With a source it defaults to the source's.
-	Size         int64             `json:"size,omitempty"`
-	Block        bool              `json:"block,omitempty"`
-	AccessMode   volume.AccessMode `json:"accessMode,omitempty"`
-	FromSnapshot string            `json:"fromSnapshot,omitempty"`
-	FromVolume   string            `json:"fromVolume,omitempty"`
-}
-
-// Create is manager.Manager.Create. It waits for a snapshot that is not ready to be restored yet.
-func (c *Client) Create(ctx context.Context, req CreateRequest) (manager.Asset, error) {
-	return create.send(ctx, c, req)
-}
-
-var create = command[CreateRequest, manager.Asset]{"create", owns, func(c *call, ctx context.Context, req CreateRequest) (none manager.Asset, err error) {
-	exists := slices.Contains(c.assets(manager.KindVolume), req.Volume)
-	if spec, _ := c.defined(req.Volume); spec != nil && !exists {
-		return none, refusef(volume.ErrConflict, "the files define a volume %q already: choose another name", req.Volume)
-	}
-	if err := checkUnreserved(req.Volume); err != nil {
-		return none, err
-	}
-	r := manager.CreateRequest{Name: req.Volume, Class: req.Class, Size: req.Size, Block: req.Block, AccessMode: req.AccessMode, FromSnapshot: req.FromSnapshot}
-	if req.FromVolume != "" {
-		if r.FromVolume, err = c.volume(req.FromVolume); err != nil {
-			return none, err
-		}
-	}
-	if whole, _, _ := strings.Cut(req.FromSnapshot, "/"); whole != "" && !exists {
-		if found := removal(whole, c.assets(manager.KindSnapshot)); !found.Existed {
-			return none, volume.Refuse(fmt.Errorf("snapshot %.128q %w%s", whole, volume.ErrNotFound, hinted(found.Hint)))
-		}
-		if _, err := c.m.WaitSnapshot(ctx, whole); err != nil {
-			return none, err
-		}
-	}
-	if _, err := c.m.Create(ctx, r); err != nil {
-		return none, err
-	}
-	for _, a := range c.m.Status().Assets {
-		if a.Kind == manager.KindVolume && a.Name == req.Volume {
-			return a, nil
-		}
-	}
-	return none, volume.Postpone(fmt.Errorf("%w: volume %q was deleted meanwhile", volume.ErrConflict, req.Volume))
-}}
 
 func hinted(hint string) string {
 	if hint == "" {
@@ -104,8 +51,12 @@ var snapshot = command[SnapshotRequest, manager.Asset]{"snapshot/create", owns, 
 	if err == nil {
 		err = checkUnreserved(req.Snapshot)
 	}
+	var namespace string
 	if err == nil {
-		_, err = c.m.CreateSnapshot(ctx, manager.SnapshotRequest{Name: req.Snapshot, Class: req.Class, Volume: spec})
+		namespace, err = c.claimNamespace(spec.Name)
+	}
+	if err == nil {
+		_, err = c.m.CreateSnapshot(ctx, manager.SnapshotRequest{Name: req.Snapshot, Class: req.Class, Volume: spec, Namespace: namespace})
 	}
 	if err != nil {
 		return manager.Asset{}, err
@@ -126,12 +77,33 @@ func (c *Client) Delete(ctx context.Context, req DeleteRequest) (Removal, error)
 }
 
 var remove = command[DeleteRequest, Removal]{"delete", owns, func(c *call, ctx context.Context, req DeleteRequest) (Removal, error) {
-	r := removal(req.Name, c.assets(manager.KindVolume))
+	name, err := c.createdName(req.Name)
+	if err != nil {
+		return Removal{}, err
+	}
+	r := c.assetRemoval(manager.KindVolume, name)
 	if spec, _ := c.defined(req.Name); spec != nil && !r.Existed {
 		return Removal{}, invalid("volume %q comes from the files and was not created here: delete it where it was made", req.Name)
 	}
-	return r, c.m.Delete(ctx, req.Name, forceIf(req.Force)...)
+	err = c.m.Delete(ctx, name, r.deleteOptions(req.Force)...)
+	if err == nil {
+		_ = c.noteClaim(name, "") // a note that stays is replaced by the next create
+	}
+	return r, err
 }}
+
+// assetRemoval starts the outcome of a delete. Only a name that does not exist costs a list of the others.
+func (c *call) assetRemoval(kind manager.AssetKind, name string) Removal {
+	if c.exists(kind, name) {
+		return Removal{Existed: true}
+	}
+	return Removal{Hint: near(name, c.assets(kind))}
+}
+
+// deleteOptions has a delete fill in r.Kept.
+func (r *Removal) deleteOptions(force bool) []manager.ReleaseOption {
+	return append(forceIf(force), manager.OnKept(func(kept manager.Kept) { r.Kept = kept }))
+}
 
 // DeleteSnapshot is manager.Manager.DeleteSnapshot.
 func (c *Client) DeleteSnapshot(ctx context.Context, req DeleteRequest) (Removal, error) {
@@ -139,7 +111,9 @@ func (c *Client) DeleteSnapshot(ctx context.Context, req DeleteRequest) (Removal
 }
 
 var removeSnapshot = command[DeleteRequest, Removal]{"snapshot/delete", owns, func(c *call, ctx context.Context, req DeleteRequest) (Removal, error) {
-	return removal(req.Name, c.assets(manager.KindSnapshot)), c.m.DeleteSnapshot(ctx, req.Name, forceIf(req.Force)...)
+	r := c.assetRemoval(manager.KindSnapshot, req.Name)
+	err := c.m.DeleteSnapshot(ctx, req.Name, r.deleteOptions(req.Force)...)
+	return r, err
 }}
 
 // query names a class, or for "" the default one.

@@ -35,7 +35,7 @@ type call struct {
 // begin takes in a call's inputs. Only one that may change the node leaves a trace of them.
 func (n *Node) begin(ctx context.Context, in inputs, changes bool) (context.Context, *call, error) {
 	c := &call{n: n, m: n.manager, sets: []*manifest.Set{n.files}}
-	files, err := manifest.Parse(in.Files...)
+	files, err := manifest.ParseContext(ctx, in.Files...)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -176,7 +176,11 @@ func (c *call) defined(name string) (spec *volume.Spec, err error) {
 
 // volume finds a volume that was created here, or that the files define.
 func (c *call) volume(name string) (*volume.Spec, error) {
-	created, err := c.m.Volume(name)
+	createdName, err := c.createdName(name)
+	if err != nil {
+		return nil, err
+	}
+	created, err := c.m.Volume(createdName)
 	defined, definedErr := c.defined(name)
 	switch {
 	case created != nil && defined != nil && (created.Driver != defined.Driver || created.Handle != defined.Handle):
@@ -191,6 +195,12 @@ func (c *call) volume(name string) (*volume.Spec, error) {
 		names = append(names, set.VolumeNames()...)
 	}
 	return nil, volume.Refuse(fmt.Errorf("volume %.128q %w: %s", name, volume.ErrNotFound, cmp.Or(near(name, names), "create it, or give the file that defines it")))
+}
+
+// exists reports whether a volume or snapshot of that name was created here, in whatever state it is.
+func (c *call) exists(kind manager.AssetKind, name string) bool {
+	_, err := c.m.Asset(kind, name)
+	return err == nil
 }
 
 // assets lists the names of the created volumes or, for any other kind, of the snapshots.

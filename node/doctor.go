@@ -194,12 +194,17 @@ func (c *call) checkState(ctx context.Context) (s Status, found []Finding) {
 	if len(found) == 0 {
 		found = append(found, fine("state", "the records and the kernel agree; volumes in use: %d", len(s.Volumes)))
 	}
+	return s, append(found, c.checkLeftovers(s)...)
+}
+
+func (c *call) checkLeftovers(s Status) (found []Finding) {
 	for _, path := range s.Leftovers {
 		found = append(found, Finding{"leftovers", LevelWarning, "no record explains " + path,
 			"acquire its holder again, or unmount it and move its content away; prune then removes it"})
 	}
-	if len(s.Leftovers) == 0 {
+	found = append(found, c.checkImages(s)...)
+	if len(found) == 0 {
 		found = append(found, fine("leftovers", "none"))
 	}
-	return s, found
+	return found
 }

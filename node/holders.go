@@ -17,7 +17,7 @@ import (
 // AcquireRequest is manager.Request with a volume that can be given by name.
 type AcquireRequest struct {
 	Workload string `json:"workload"`
-	// Volume names a created volume, or a PersistentVolume or bound claim in the files. Spec can take its place.
+	// Volume names a created volume or its claim, or a PersistentVolume or bound claim in the files. Spec can take its place.
 	Volume string       `json:"volume,omitempty"`
 	Spec   *volume.Spec `json:"spec,omitempty"`
 	// Name defaults to Volume.
@@ -67,6 +67,8 @@ type Removal struct {
 	Existed bool `json:"existed"`
 	// Hint names what may have been meant, if it did not exist.
 	Hint string `json:"hint,omitempty"`
+	// Kept is set if a delete only forgot its subject, whose data may still be in the storage system.
+	Kept manager.Kept `json:"kept,omitzero"`
 }
 
 func removal(name string, among []string) Removal {

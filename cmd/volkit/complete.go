@@ -73,8 +73,16 @@ func snapshots(ctx context.Context, cfg node.Config, _ []string) []string {
 	return created(ctx, cfg, manager.KindSnapshot)
 }
 
+func unboundClaims(ctx context.Context, cfg node.Config, _ []string) []string {
+	set, err := manifest.ParseContext(ctx, cfg.Files...)
+	if err != nil {
+		return nil
+	}
+	return set.UnboundClaims()
+}
+
 func volumes(ctx context.Context, cfg node.Config, _ []string) (names []string) {
-	if set, err := manifest.Parse(cfg.Files...); err == nil {
+	if set, err := manifest.ParseContext(ctx, cfg.Files...); err == nil {
 		names = set.VolumeNames()
 	}
 	return append(names, created(ctx, cfg, manager.KindVolume)...)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/node"
 )
 
@@ -18,7 +19,7 @@ func (a *app) acquire() *cobra.Command {
 		Short: "Give a workload a volume, and print its path",
 		Long: `Give a workload a volume, and print its path. Repeating it checks the mount and repairs it.
 
-VOLUME was made by "create", or is a PersistentVolume or a bound claim in the -f files.`,
+VOLUME was made by "create", from flags or from a claim, or is a PersistentVolume or a bound claim in the -f files.`,
 		Example: `  volkit acquire web data
   volkit acquire backup data --read-only --sub-path logs
   volkit -f pv.yaml --csi /run/ebs/csi.sock acquire db pv-1 --as data`,
@@ -30,6 +31,9 @@ VOLUME was made by "create", or is a PersistentVolume or a bound claim in the -f
 			mnt, err := ask(a, cmd, with((*node.Client).Acquire, req))
 			if err != nil {
 				return err
+			}
+			if mnt.GroupIgnored != "" {
+				a.err.linef("volkit: warning: %s", mnt.GroupIgnored)
 			}
 			return show(a, mnt, func() {
 				if a.out.terminal {
@@ -74,10 +78,24 @@ func (a *app) removed(r node.Removal, err error, what, verb string) error {
 		return err
 	}
 	return show(a, r, func() {
-		if r.Existed {
+		switch {
+		case r.Kept != manager.Kept{}:
+			a.out.linef("%s forgotten, but its data stays (%s): %s", what, whereKept(r.Kept), r.Kept.Reason)
+		case r.Existed:
 			a.out.linef("%s %s", what, verb)
-		} else {
+		default:
 			a.err.linef("volkit: there is no %s: %s", what, cmp.Or(r.Hint, "nothing to do"))
 		}
 	})
+}
+
+// whereKept says how to find data that has no record any more.
+func whereKept(kept manager.Kept) string {
+	switch {
+	case kept.Handle != "":
+		return "driver " + kept.Driver + ", handle " + kept.Handle
+	case kept.Key != "":
+		return "driver " + kept.Driver + ", under the name " + kept.Key + " if it was ever made"
+	}
+	return `its driver and handle are unknown; "doctor" lists images that no record names`
 }

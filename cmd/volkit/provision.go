@@ -1,12 +1,15 @@
 package main
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/volkit/volkit/internal/quantity"
 	"github.com/volkit/volkit/node"
+	"github.com/volkit/volkit/volume"
 )
 
 // sizeFlag reads a size as Kubernetes does.
@@ -23,19 +26,31 @@ func (f sizeFlag) Set(text string) (err error) {
 func (a *app) create() *cobra.Command {
 	var req node.CreateRequest
 	cmd := &cobra.Command{
-		Use:   "create VOLUME --size SIZE",
+		Use:   "create (VOLUME --size SIZE | CLAIM -f FILE)",
 		Short: "Make a volume: empty, from a snapshot, or as a clone",
+		Long: `Make a volume: empty, from a snapshot, or as a clone.
+
+A PersistentVolumeClaim of that name in the -f files gives whatever the flags do not.`,
 		Example: `  volkit create data --size 1Gi
   volkit create disk --size 10Gi --block --class fast -f classes.yaml
-  volkit create copy --from-snapshot nightly`,
-		Args: takes(1, 1), ValidArgsFunction: a.complete(), Annotations: changing,
+  volkit create copy --from-snapshot nightly
+  volkit create my-claim -f storageclass.yaml -f pvc.yaml`,
+		Args: takes(1, 1), ValidArgsFunction: a.complete(unboundClaims), Annotations: changing,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if req.Volume = args[0]; req.Size == 0 && req.FromSnapshot == "" && req.FromVolume == "" {
-				return usagef("a new volume needs a size, such as --size 1Gi")
-			} else if req.FromSnapshot != "" && req.FromVolume != "" {
+			req.Volume = args[0]
+			req.Filesystem = cmd.Flags().Changed("block") && !req.Block
+			req.ReadWriteOnce = cmd.Flags().Changed("access-mode") && req.AccessMode == volume.ReadWriteOnce
+			if req.FromSnapshot != "" && req.FromVolume != "" {
 				return usagef("say either --from-snapshot or --from-volume")
 			}
+			needsClaim := req.Size == 0 && req.FromSnapshot == "" && req.FromVolume == ""
+			if needsClaim && !a.mayHaveFiles() {
+				return usagef("a new volume needs a size, such as --size 1Gi, or a claim in a -f file")
+			}
 			made, err := ask(a, cmd, with((*node.Client).Create, req))
+			if err != nil && needsClaim && strings.Contains(err.Error(), "needs a size") { // only the node knows every claim
+				return usagef("%v; give one, such as --size 1Gi", err)
+			}
 			if err != nil {
 				return err
 			}
@@ -43,9 +58,9 @@ func (a *app) create() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&req.Class, "class", "", "the storage `CLASS`, if not the default one")
-	flags.Var(sizeFlag{&req.Size}, "size", "the least size, such as 500Mi or 1Gi (default that of the source)")
-	flags.BoolVar(&req.Block, "block", false, "make a raw block device instead of a filesystem")
+	flags.StringVar(&req.Class, "class", "", "the storage `CLASS` (default that of the claim, else of the source, else the default class)")
+	flags.Var(sizeFlag{&req.Size}, "size", "the least size, such as 500Mi or 1Gi (default that of the claim, else of the source)")
+	flags.BoolVar(&req.Block, "block", false, "make a raw block device instead of a filesystem (default as the claim, else the source)")
 	modes := []string{"ReadWriteOnce", "ReadWriteOncePod", "ReadOnlyMany", "ReadWriteMany"}
 	flags.TextVar(&req.AccessMode, "access-mode", req.AccessMode, "`MODE`: "+strings.Join(modes, ", "))
 	flags.StringVar(&req.FromSnapshot, "from-snapshot", "", "restore this `SNAPSHOT`")
@@ -54,6 +69,12 @@ func (a *app) create() *cobra.Command {
 		_ = cmd.RegisterFlagCompletionFunc(flag, a.suggest(names))
 	}
 	return cmd
+}
+
+// mayHaveFiles reports whether there are manifests, or an agent that may have its own.
+func (a *app) mayHaveFiles() bool {
+	_, err := os.Stat(filepath.Join(a.root, "agent.sock"))
+	return len(a.file) > 0 || err == nil
 }
 
 func (a *app) expand() *cobra.Command {
