@@ -69,6 +69,18 @@ func (w *world) forcePastBrokenPlugin(t *rapid.T, name string) {
 	})
 }
 
+// preferHolder returns name if that workload is live, and otherwise one that is, if any.
+func (w *world) preferHolder(name string) string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, candidate := range []string{name, "a", "b", "ro"} {
+		if w.users[candidate].live {
+			return candidate
+		}
+	}
+	return name
+}
+
 // holderOf returns a workload's holder, or nil, and counts everyone else's.
 func (w *world) holderOf(name string) (holder *manager.HolderStatus, others int) {
 	for _, v := range w.m.Status().Volumes {

@@ -116,11 +116,11 @@ func (w *world) play(t *rapid.T) {
 	case "stats":
 		w.stats(t, name)
 	case "hung-stats":
-		w.releaseBehindHungStats(t, name)
+		w.releaseBehindHungStats(t, w.preferHolder(name))
 	case "force-release":
 		w.release(t, name, manager.Force())
 	case "force-broken":
-		w.forcePastBrokenPlugin(t, name)
+		w.forcePastBrokenPlugin(t, w.preferHolder(name))
 	case "force-delete":
 		w.forceDelete(t)
 	case "fault":
