@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -199,6 +200,7 @@ func (w *world) check(t *rapid.T) {
 	}
 	w.checkClaims()
 	if len(w.breaches) > 0 {
+		slices.Sort(w.breaches) // they come in map order, and rapid compares messages
 		t.Fatalf("%s\nhistory:\n%s", strings.Join(w.breaches, "\n"), strings.Join(w.trace, "\n"))
 	}
 }
