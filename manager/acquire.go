@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/manager/internal/oplock"
+	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -21,145 +23,135 @@ import (
 func (m *Manager) Acquire(ctx context.Context, req Request) (Mount, error) {
 	mnt, err := m.acquire(ctx, req)
 	if err != nil {
-		return Mount{}, failure("acquire", fmt.Sprintf("%.128s/%.128s", req.Workload, req.Name), err)
+		return Mount{}, opError("acquire", req.Workload+"/"+req.Name, err)
 	}
 	return mnt, nil
 }
 
-// attempt is one call of Acquire. Its fields are guarded by Manager.mu.
-type attempt struct {
-	h    *holder
-	left bool // the caller has returned
-}
-
-func (m *Manager) acquire(ctx context.Context, req Request) (Mount, error) {
-	if err := m.usable(ctx); err != nil {
+func (m *Manager) acquire(ctx context.Context, request Request) (Mount, error) {
+	// Validate. Nothing is recorded yet, so a refusal leaves nothing.
+	if err := m.checkOpen(ctx); err != nil {
 		return Mount{}, err
 	}
-	w, err := m.prepare(req)
-	if err == nil {
-		err = m.vet(ctx, w)
-	}
+	req, err := m.parseRequest(request)
 	if err != nil {
 		return Mount{}, err
 	}
-	h, ticket, err := m.enter(ctx, w)
+	if err := m.preflight(ctx, req); err != nil {
+		return Mount{}, err
+	}
+
+	// Record the intent. From here on the holder exists, and a crash leaves it in doubt.
+	call, err := m.admit(ctx, req)
 	if err != nil {
 		return Mount{}, err
 	}
-	a := &attempt{h: h}
-	// A lone holder keeps nobody from the turn, so its directories are made while its intent is written.
-	var shared bool
-	if m.locked(func() { shared = len(h.v.holders) > 1 }); shared {
-		err = m.store.Wait(ctx, ticket)
-	}
-	if err == nil {
-		err = m.run(ctx, h.v, func(j *job) error { return j.acquire(a) })
-	}
-	if err == nil { // another Acquire's job may have made it ready
-		m.locked(func() { ticket = h.ticket })
-		err = m.store.Wait(ctx, ticket)
-	}
+	defer m.volumes.unpin(call.holder.volume)
 
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	defer m.unpin(h.v)
-	m.tick++
-	a.left, h.waiting, h.touched = true, h.waiting-1, m.tick
-	if err != nil {
-		m.nudge()
-		return Mount{}, m.giveUp(h, err)
+	// Attach, stage, publish and check, under the volume's lock, and record the outcome.
+	if err := m.mountHolder(ctx, call); err != nil {
+		return Mount{}, m.abandon(call, err)
 	}
-	h.inUse = true
-	return m.mountOf(h), nil
+	h, usage := m.volumes.finishAcquire(call)
+	return mountOf(m.root, &h, usage), nil
 }
 
-// giveUp makes sure that a holder whose path nobody got does not stay for good. It needs m.mu.
-func (m *Manager) giveUp(h *holder, err error) error {
-	v := h.v
-	switch {
-	case h.gone || h.waiting > 0 || h.inUse || h.Phase == StateReleasing:
-		return err
-	case h.started:
-		h.Phase, h.Since = StateAcquiring, m.cfg.now()
-		v.touch(h)
-		m.save(v)
-		return err
-	}
-	m.forget(h)
-	switch {
-	case !v.idle():
-	case len(v.holders) == 0 && len(v.gate.turn) == 0 && v.Attach.State == stepNone && v.Stage.State == stepNone:
-		v.Down, v.Given = true, nil
-	default:
-		// A release may have left the volume up for this holder's sake.
-		m.pin(v)
-		go func() {
-			_ = m.run(m.ctx, v, (*job).drain) // a failure is recorded, and Reconcile takes it up
-			m.locked(func() { m.unpin(v) })
-		}()
-	}
-	m.save(v)
-	return harmless(err)
-}
-
-var errReleased = volume.Postpone(fmt.Errorf("%w: the holder was released meanwhile", volume.ErrConflict))
-
-func (j *job) acquire(a *attempt) error {
-	m, h := j.m, a.h
-	var first, wanted bool
-	m.locked(func() {
-		if wanted = !h.gone && h.Phase != StateReleasing; wanted {
-			first, h.started, j.intent = !h.started, true, h.ticket
+// mountHolder returns nil once the holder is ready and that is on disk.
+func (m *Manager) mountHolder(ctx context.Context, call *acquireCall) error {
+	h := call.holder
+	// No call is made before the intent is on disk. Where others may want the lock, that wait comes before taking it.
+	if m.volumes.readVolume(h.volume).holders > 1 {
+		if err := m.db.Wait(ctx, m.volumes.readHolder(h).ticket); err != nil {
+			return err
 		}
-	})
-	if !wanted {
+	}
+	err := m.operate(ctx, h.volume, oplock.Claim{}, func(op *operation) error { return op.acquire(call) })
+	if err != nil {
+		return err
+	}
+	// Another Acquire's operation may have made it ready, and not have its commit yet.
+	return m.db.Wait(ctx, m.volumes.readHolder(h).ticket)
+}
+
+var errReleased = verdict.Postponef(volume.ErrConflict, "the holder was released meanwhile")
+
+// acquire is one attempt to make a holder ready. It goes on if its caller leaves.
+func (op *operation) acquire(call *acquireCall) error {
+	h := call.holder
+	first, err := op.table.beginAttempt(h)
+	if err != nil {
+		return err
+	}
+	op.intent = op.table.readHolder(h).ticket
+	err = op.claimPaths(h, first)
+	if err == nil {
+		err = op.ensureMounted(h)
+	}
+
+	outcome := op.table.endAttempt(call, err)
+	if outcome == attemptMustBeUndone {
+		return op.undoAcquire(h, err)
+	}
+	if outcome == attemptOvertaken && err == nil {
 		return errReleased
 	}
-	var err error
-	if first {
-		err = j.adopt(h)
+	op.recordResult(h, err)
+	if outcome == attemptMadeReady {
+		op.forgetUnpublished() // they were waiting for a teardown that will not come now
+		op.announce(EventAcquired, h, nil)
 	}
-	if err == nil {
-		err = j.raise(h)
-	}
+	return err
+}
 
-	undo, became := false, false
-	m.locked(func() {
-		others := h.waiting
-		if !a.left {
-			others--
+// claimPaths makes a new holder's paths its own, with whatever was found there.
+func (op *operation) claimPaths(h *holder, first bool) error {
+	v := op.volume
+	if first && h.adopted {
+		info, err := op.root.Inspect(h.Target)
+		if err == nil && !targetInPlace(info, op.usage) {
+			op.table.cancelAdoption(h)
 		}
-		switch {
-		case h.Phase == StateReleasing:
-			if err == nil {
-				err = errReleased
+	}
+	if h.adopted { // every step may have been taken, so each is owed its inverse
+		for _, step := range []*record.Step{&v.Attach, &v.Stage} {
+			if step.State == record.None {
+				op.setProgress(h, step, record.InDoubt)
 			}
-		case h.Phase == StateReady:
-		case err == nil && h.waiting > 0:
-			h.Phase, h.Since, became = StateReady, time.Time{}, true
-			j.v.touch(h)
-		case err == nil || volume.MayHaveHappened(err):
-			h.kept, h.Since = true, m.cfg.now()
-			j.v.touch(h)
-		case !h.kept && others == 0:
-			h.Phase, h.Trouble, undo = StateReleasing, &trouble{Cause: err.Error()}, true
-			j.v.touch(h)
 		}
-	})
-	if undo {
-		m.log.Warn("acquire failed", append(j.fields(h), zap.Error(err))...)
-		if undoErr := j.release(h); undoErr != nil {
-			return &volume.Error{Err: errors.Join(err, fmt.Errorf("undoing it is still owed: %w", undoErr)), Permanent: !volume.Retryable(err)}
-		}
-		return err
 	}
-	if !errors.Is(err, errReleased) {
-		j.report(h, err)
+	if !first {
+		return nil
 	}
-	if became {
-		j.forgetSpent()
-		j.announce(EventAcquired, h, nil)
+	for _, path := range []string{v.Staging, h.Target, h.ViewPath} {
+		op.table.setLeftover(path, false)
+	}
+	return op.root.Mkdir(op.dir())
+}
+
+// undoAcquire releases a holder after a definite failure, which it returns.
+func (op *operation) undoAcquire(h *holder, failure error) error {
+	op.warn("acquire failed", h, zap.Error(failure))
+	err := teardown{op}.release(h)
+	if err == nil {
+		return failure
+	}
+	err = fmt.Errorf("undoing it is still owed: %w", err)
+	return &volume.Error{Err: errors.Join(failure, err), Permanent: !volume.Retryable(failure)}
+}
+
+// abandon ends a call of Acquire that failed with err, and returns what to tell its caller.
+func (m *Manager) abandon(call *acquireCall, err error) error {
+	forgotten, needsTeardown := m.volumes.abandonAcquire(call)
+	m.events.wakeRun()
+	if needsTeardown {
+		v := m.volumes.pin(call.holder.volume.key)
+		go func() {
+			defer m.volumes.unpin(v)
+			_ = m.finishReleases(m.lifetime, v) // a failure is recorded, and Reconcile takes it up
+		}()
+	}
+	if forgotten {
+		return verdict.NoEffect(err)
 	}
 	return err
 }

@@ -3,11 +3,13 @@ package manager
 import (
 	"context"
 	"errors"
-	"os"
 	"path"
 	"slices"
 	"sync"
 
+	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/manager/internal/record"
+	"github.com/volkit/volkit/manager/internal/retry"
 	"github.com/volkit/volkit/mount"
 )
 
@@ -15,26 +17,23 @@ import (
 // plugin and changes nothing. A volume that is busy keeps the state that Status gives it.
 func (m *Manager) Audit(ctx context.Context) (Status, error) {
 	var mu sync.Mutex
-	faults := map[*holder]*trouble{}
-	p := &pass{m: m, turnWait: minPause}
-	p.start(ctx, func(v *vol) bool { return len(v.holders) > 0 }, func(j *job) error {
-		var err error
-		for _, h := range j.holders(StateReady) {
-			if !errors.Is(err, mount.ErrHung) || !j.v.Stage.Mounted { // as in reconcile
-				err = j.audit(h)
+	faults := map[*holder]*retry.State{}
+	p := newPass(m, minPause)
+	p.start(p.volumeVisits(ctx, func(v *volumeEntry) bool { return len(v.holders) > 0 }, func(op *operation) error {
+		return op.eachReadyHolder(op.checkHolder, func(h *holder, err error) {
+			if err == nil {
+				return
 			}
-			if err != nil {
-				mu.Lock()
-				faults[h] = &trouble{Error: err.Error(), Hung: errors.Is(err, mount.ErrHung)}
-				mu.Unlock()
-			}
-		}
-		return nil
-	})
+			mu.Lock()
+			defer mu.Unlock()
+			faults[h] = &retry.State{Error: err.Error(), Hung: errors.Is(err, mount.ErrHung)}
+		})
+	}))
 	p.running.Wait()
-	leftovers, err := m.unexplained()
-	if err := errors.Join(m.usable(ctx), err); err != nil {
-		return Status{}, failure("audit", "", harmless(err))
+	leftovers, err := m.unexplainedPaths()
+	err = errors.Join(m.checkOpen(ctx), err)
+	if err != nil {
+		return Status{}, opError("audit", "", verdict.NoEffect(err))
 	}
 	mu.Lock()
 	defer mu.Unlock()
@@ -43,49 +42,46 @@ func (m *Manager) Audit(ctx context.Context) (Status, error) {
 	return s, nil
 }
 
-func (j *job) audit(h *holder) error {
-	_, err := j.check(j.v.Staging, j.v.Stage)
-	if err == nil {
-		_, err = j.check(h.Target, h.Publish)
+// checkHolder is check for every mount that h depends on.
+func (op *operation) checkHolder(h *holder) error {
+	if _, err := op.check(op.volume.Staging, op.volume.Stage); err != nil {
+		return err
 	}
-	if err == nil && h.Shown.State != stepNone {
-		_, err = j.check(h.View, h.Shown)
+	if _, err := op.check(h.Target, h.Publish); err != nil {
+		return err
 	}
+	if h.View.State == record.None {
+		return nil
+	}
+	_, err := op.check(h.ViewPath, h.View)
 	return err
 }
 
-// unexplained lists the paths under the root that no record explains.
-func (m *Manager) unexplained() (paths []string, _ error) {
-	dirs, err := os.ReadDir(m.abs(volumesDir))
+// unexplainedPaths lists the paths under the root that no record explains.
+func (m *Manager) unexplainedPaths() ([]string, error) {
+	dirs, err := m.root.List(record.VolumesDir)
+	var paths []string
 	for _, dir := range dirs {
-		recorded := path.Join(volumesDir, dir.Name())
-		known := func() (known map[string]bool) {
-			m.locked(func() {
-				if v := m.volumes[dir.Name()]; v != nil && !v.absent() {
-					known, _ = v.paths()
-				}
-			})
-			return known
-		}
-		suspects := []string{recorded} // with no record it may be a hung mount, so it is not entered
-		if known() != nil {
-			entries, _ := os.ReadDir(m.abs(recorded)) // it may have been released meanwhile
-			suspects = suspects[:0]
-			for _, entry := range entries {
-				suspects = append(suspects, path.Join(recorded, entry.Name()))
-			}
-		}
-		// A record comes before its path and goes after it, so this order makes no false charge.
-		explained := known()
-		for _, suspect := range suspects {
-			if explained[suspect] || explained != nil && suspect == recorded {
-				continue
-			}
-			if info, err := m.inspect(suspect); err != nil || info.Kind != mount.Missing {
-				paths = append(paths, m.abs(suspect))
+		for _, suspect := range m.suspectPaths(dir) {
+			info, err := m.root.Inspect(suspect)
+			if err != nil || info.Kind != mount.Missing {
+				paths = append(paths, m.root.Abs(suspect))
 			}
 		}
 	}
 	slices.Sort(paths)
 	return paths, err
+}
+
+// suspectPaths lists what the records do not explain in a volume's directory. A record comes before its path and goes
+// after it. So the directory is listed first, then the records read, then the suspects inspected, and no charge is false.
+func (m *Manager) suspectPaths(dir string) []string {
+	v := m.volumes.pin(path.Base(dir))
+	defer m.volumes.unpin(v)
+	if m.volumes.readVolume(v).state == volumeAbsent {
+		return []string{dir} // it may be a hung mount, so it is not entered
+	}
+	entries, _ := m.root.List(dir) // it may have been released meanwhile
+	known := m.volumes.paths(v).current
+	return slices.DeleteFunc(entries, func(entry string) bool { return known[entry] })
 }

@@ -1,131 +1,116 @@
 package manager
 
 import (
-	"context"
 	"errors"
 	"fmt"
 
+	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/manager/internal/kernel"
+	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/mount"
-	"github.com/volkit/volkit/volume"
 )
 
-var (
-	// errGone means that a step has to be taken, for the first time or again.
-	errGone = errors.New("the mount is gone")
-	// errStale means that the plugin believes in a mount that is not there, which only its inverse cures.
-	errStale = fmt.Errorf("%w", ErrNotMounted)
-)
-
-// sight is what a path shows once symlinks are followed.
-type sight struct {
-	mount.Info
-	path   string
-	linked bool
-}
-
-// present reports whether a target shows a volume, as opposed to being a bare mount point.
-func present(info mount.Info) bool {
-	return info.Mounted || info.Kind == mount.Symlink || info.Kind == mount.BlockDevice
-}
-
-func (j *job) witness(info mount.Info) step {
-	return step{State: stepDone, Boot: j.boot, Mounted: info.Mounted, MountID: info.MountID, FileID: info.FileID}
-}
-
-// kernel makes a change of our own. Its outcome is known unless it timed out.
-func (j *job) kernel(f func(context.Context) error) error {
-	err := j.guard(f)
-	if unanswered(err) {
-		return err
-	}
-	return harmless(err)
-}
-
-func (m *Manager) inspect(recorded string) (mount.Info, error) {
-	return m.cfg.Mounter.Inspect(m.patience(), m.abs(recorded))
-}
-
-func (m *Manager) follow(recorded string) (s sight, err error) {
-	path := m.abs(recorded)
-	s.path, s.Info, err = mount.Follow(m.patience(), m.cfg.Mounter, path)
-	s.linked = s.path != path
-	return s, err
-}
-
-func (m *Manager) probe(path string) error {
-	err := m.cfg.Mounter.Probe(m.patience(), path)
-	if errors.Is(err, mount.ErrDead) {
-		return volume.Postpone(err)
-	}
-	return err
-}
+// errStale means that the plugin believes in a mount that is not there, which only the step's inverse cures.
+var errStale = fmt.Errorf("%w", ErrNotMounted)
 
 // check compares a step's record with the kernel. It returns nil if the step is intact,
-// errGone if it should be taken, and otherwise what is wrong or why there is no telling.
-func (j *job) check(recorded string, s step) (sight, error) {
-	if !s.settled(j.boot) {
-		return sight{}, errGone
+// kernel.ErrGone if it should be taken, and otherwise what is wrong or why there is no telling.
+func (op *operation) check(path string, step record.Step) (kernel.Resolved, error) {
+	found, err := op.root.Compare(path, step, op.boot)
+	switch {
+	case !errors.Is(err, kernel.ErrReplaced):
+		return found, err
+	case op.showsBareStaging(found):
+		return found, errBareStaging(found)
+	case found.Mounted && !found.Linked:
+		return found, verdict.Refusef(ErrForeignMount, "%q no longer shows this volume; unmount what is there, or release the holder", found.Path)
 	}
-	if !s.Mounted && s.FileID == 0 {
-		return sight{}, nil // the step leaves nothing to see
+	return found, kernel.ErrGone
+}
+
+// isIntact is check for a caller that can take the step: one that is gone is no error.
+func (op *operation) isIntact(path string, step record.Step) (found kernel.Resolved, intact bool, err error) {
+	found, err = op.check(path, step)
+	if errors.Is(err, kernel.ErrGone) {
+		return found, false, nil
 	}
-	seen, err := j.m.follow(recorded)
-	// Either id will do. Mount ids differ in a new mount namespace, and some filesystems renumber their root.
-	same := seen.FileID == s.FileID || s.Mounted && seen.MountID == s.MountID
+	return found, err == nil, err
+}
+
+// verifyStaged judges the staging path after the plugin has said OK, and returns the step to record. Staging need not be a mount.
+func (op *operation) verifyStaged() (record.Step, error) {
+	v := op.volume
+	path := op.root.Abs(v.Staging)
+	info, err := op.root.Inspect(v.Staging)
 	switch {
 	case err != nil:
-		return seen, harmless(err)
-	case seen.Kind == mount.Missing, s.Mounted && !seen.Mounted:
-		return seen, errGone
-	case !same && j.showsBare(seen):
-		return seen, errBare(seen)
-	case !same && seen.Mounted && !seen.linked:
-		return seen, refusef(ErrForeignMount, "%q no longer shows this volume; unmount what is there, or release the holder", seen.path)
-	case !same:
-		return seen, errGone
+		return record.Step{}, err
+	case info.Mounted:
+		return kernel.Done(info, op.boot), op.root.Probe(path)
+	case v.Stage.Mounted:
+		return record.Step{}, verdict.Postponef(errStale, "the plugin says it staged %q, and the mount that it had there has not come back", path)
 	}
-	return seen, j.m.probe(seen.path)
+	return record.Step{State: record.Done, Boot: op.boot}, nil
 }
 
-// showsBare reports whether a target is the staging directory without its mount: the host's disk.
-func (j *job) showsBare(seen sight) bool {
-	v := j.v
+// verifyPublished judges a target after the plugin has said OK.
+func (op *operation) verifyPublished(h *holder) (kernel.Resolved, error) {
+	target, err := op.root.Resolve(h.Target)
+	missing := target.Kind == mount.Missing
+	mustMount := !op.usage.Traits.Unmounted
+	switch {
+	case err != nil:
+		return target, err
+	case missing && !mustMount:
+		return target, nil
+	case missing || mustMount && !target.ShowsVolume():
+		return target, verdict.Postponef(errStale, "the plugin says it published %q, and the kernel shows no mount there; "+
+			"a driver in another mount namespace needs the root at the same path, on a mount with shared propagation", op.root.Abs(h.Target))
+	case op.showsBareStaging(target):
+		return target, errBareStaging(target)
+	case op.usage.Spec.Block && target.Kind != mount.BlockDevice:
+		return target, verdict.Refusef(errors.ErrUnsupported, "a block device was asked for, and the plugin published a %v", target.Kind)
+	}
+	return target, op.root.Probe(target.Path)
+}
+
+// showsBareStaging reports whether a target is the staging directory without its mount: the host's own disk.
+func (op *operation) showsBareStaging(target kernel.Resolved) bool {
+	v := op.volume
+	if !v.Stage.Mounted {
+		return false
+	}
 	// A staging mount that was adopted has never been seen bare, until it goes.
-	if v.Stage.Mounted && v.Bare == 0 && seen.FileID != v.Stage.FileID {
-		if now, err := j.m.inspect(v.Staging); err == nil && !now.Mounted {
-			j.update(nil, func() { v.Bare = now.FileID })
+	if v.BareStaging == 0 && target.FileID != v.Stage.FileID {
+		staging, err := op.root.Inspect(v.Staging)
+		if err == nil && !staging.Mounted {
+			op.update(nil, func() { v.BareStaging = staging.FileID })
 		}
 	}
-	return v.Stage.Mounted && seen.FileID == v.Bare
+	return target.FileID == v.BareStaging
 }
 
-// suspect reports whether a target whose repair failed shows what neither it nor the staging path did.
-// That may be the repair's work or a foreign mount, and a plugin says OK over either.
-func (j *job) suspect(h *holder, seen sight) bool {
-	s := h.Publish
-	return s.State == stepDoubt && s.Boot == j.boot && s.Mounted && seen.Mounted && !seen.linked &&
-		seen.FileID != s.FileID && seen.MountID != s.MountID && seen.FileID != j.v.Stage.FileID
+func errBareStaging(target kernel.Resolved) error {
+	return verdict.Postponef(errStale, "the plugin published the empty staging directory at %q", target.Path)
 }
 
-func errBare(seen sight) error {
-	return volume.Postpone(fmt.Errorf("%w: the plugin published the empty staging directory at %q", errStale, seen.path))
-}
-
-// verify judges a target that the plugin says it has published.
-func (j *job) verify(h *holder) (sight, error) {
-	seen, err := j.m.follow(h.Target)
-	switch missing := seen.Kind == mount.Missing; {
-	case err != nil:
-		return seen, err
-	case missing && j.use.Traits.Unmounted:
-		return seen, nil
-	case missing, !present(seen.Info) && !seen.linked && !j.use.Traits.Unmounted:
-		return seen, volume.Postpone(fmt.Errorf("%w: the plugin says it published %q, and the kernel shows no mount there; "+
-			"a driver in another mount namespace needs the root at the same path, on a mount with shared propagation", errStale, j.m.abs(h.Target)))
-	case j.showsBare(seen):
-		return seen, errBare(seen)
-	case j.use.Spec.Block && seen.Kind != mount.BlockDevice:
-		return seen, refusef(errors.ErrUnsupported, "a block device was asked for, and the plugin published a %v", seen.Kind)
+// checkFailedRepair refuses to publish over a target that an earlier, failed repair has left showing something unknown.
+func (op *operation) checkFailedRepair(h *holder) error {
+	if h.Publish.State != record.InDoubt || op.usage.Traits.Ephemeral {
+		return nil
 	}
-	return seen, j.m.probe(seen.path)
+	target, err := op.root.Resolve(h.Target)
+	if err == nil && op.showsUnknownMount(h, target) {
+		return verdict.Postponef(errStale, "%q shows something unknown", target.Path)
+	}
+	return nil
+}
+
+// showsUnknownMount reports whether a target in doubt shows what neither it nor the staging path did.
+// That may be a repair's work or a foreign mount, and a plugin says OK over either.
+func (op *operation) showsUnknownMount(h *holder, target kernel.Resolved) bool {
+	last := h.Publish
+	wasMounted := last.State == record.InDoubt && last.Boot == op.boot && last.Mounted
+	known := target.FileID == last.FileID || target.MountID == last.MountID || target.FileID == op.volume.Stage.FileID
+	return wasMounted && target.Mounted && !target.Linked && !known
 }

@@ -1,12 +1,14 @@
 package manager
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -29,138 +31,118 @@ func WithScope(ctx context.Context, scope Scope) context.Context {
 	return context.WithValue(ctx, scopeKey{}, scope)
 }
 
-func (m *Manager) scope(ctx context.Context) Scope {
+func (e *env) scope(ctx context.Context) Scope {
 	s, _ := ctx.Value(scopeKey{}).(Scope)
 	if s.Catalog == nil {
-		s.Catalog = m.catalog
+		s.Catalog = e.catalog
 	}
 	if s.Secrets == nil {
-		s.Secrets = m.cfg.Secrets
+		s.Secrets = e.cfg.Secrets
 	}
 	return s
 }
 
-// allow is the one gate: it lets an operation go on exactly when the catalog's answers do.
-func (m *Manager) allow(ctx context.Context, class capability.StorageClass, features ...capability.Feature) error {
-	ctx, cancel := context.WithTimeout(ctx, m.cfg.StepTimeout)
+// allow lets an operation go on exactly when the catalog's answers do. Every operation asks it before its first call.
+func (e *env) allow(ctx context.Context, class capability.StorageClass, features ...capability.Feature) error {
+	ctx, cancel := context.WithTimeout(ctx, e.cfg.StepTimeout)
 	defer cancel()
 	var unreachable error
-	for _, f := range features {
-		switch err := m.scope(ctx).Catalog.Judge(ctx, class, f).Err(); {
+	for _, feature := range features {
+		err := e.scope(ctx).Catalog.Judge(ctx, class, feature).Err()
+		switch {
 		case errors.Is(err, capability.ErrUnreachable):
-			if unreachable == nil {
-				unreachable = volume.Postpone(fmt.Errorf("%w: %s: %w", volume.ErrUnavailable, f, err))
-			}
-			// The rest can still be refused by the class, which needs no waiting for the driver.
-			cancel()
+			unreachable = cmp.Or(unreachable, verdict.Postponef(volume.ErrUnavailable, "%s: %w", feature, err))
+			cancel() // the rest can still be refused by the class, which needs no waiting for the driver
 		case err != nil:
-			return volume.Refuse(fmt.Errorf("%s: %w", f, err))
+			return volume.Refuse(fmt.Errorf("%s: %w", feature, err))
 		}
 	}
 	return unreachable
 }
 
-// usage lists the features that using a volume as spec says depends on.
-func usage(spec *volume.Spec) []capability.Feature {
+// featuresToUse lists the features that using a volume as spec says depends on.
+func featuresToUse(spec *volume.Spec) []capability.Feature {
+	features := []capability.Feature{spec.AccessMode.Feature()}
 	if spec.Block {
-		return []capability.Feature{spec.AccessMode.Feature(), capability.Block}
+		features = append(features, capability.Block)
 	}
-	return []capability.Feature{spec.AccessMode.Feature()}
+	return features
 }
 
 // classOf returns the class that governs an existing volume: the present one of that name, else the one
 // that it was created under. A volume of no class is limited by its driver alone.
-func (m *Manager) classOf(ctx context.Context, key string, u *use) (class capability.StorageClass, err error) {
-	if class.AllowVolumeExpansion = true; u.Spec.Class != "" {
-		if class, err = m.scope(ctx).Catalog.StorageClass(u.Spec.Class); err != nil {
-			m.locked(func() {
-				if a := m.owners[key]; a != nil {
-					class, err = *a.Class, nil
-				}
-			})
+func (p *provisioner) classOf(ctx context.Context, key string, usage *record.Usage) (capability.StorageClass, error) {
+	class := capability.StorageClass{AllowVolumeExpansion: true}
+	if usage.Spec.Class != "" {
+		var err error
+		class, err = p.findClass(ctx, usage.Spec.Class, p.recordedClass(key))
+		if err != nil {
+			return class, err
 		}
 	}
-	if class.Driver() != u.Plugin { // a class of static volumes names no driver
-		class.Provisioner, class.Parameters = u.Plugin, nil
+	if class.Driver() != usage.Plugin { // a class of static volumes names no driver
+		class.Provisioner = usage.Plugin
+		class.Parameters = nil
 	}
-	return applied(class, u.Spec), volume.Refuse(err)
+	return classAsApplied(class, usage.Spec), nil
 }
 
-// applied is class as far as it bears on spec. Parameters decide an answer
+// findClass returns the present class of that name, or the default one for "". Failing that it returns recorded, if there is one.
+func (p *provisioner) findClass(ctx context.Context, name string, recorded capability.StorageClass) (capability.StorageClass, error) {
+	class, err := p.scope(ctx).Catalog.StorageClass(name)
+	if err != nil && recorded.Name != "" {
+		return recorded, nil
+	}
+	return class, volume.Refuse(err)
+}
+
+// recordedClass returns the class that a volume was created under, or the zero value if it was not created here.
+func (p *provisioner) recordedClass(key string) capability.StorageClass {
+	if rec, created := p.createdVolume(key); created {
+		return *rec.Class
+	}
+	return capability.StorageClass{}
+}
+
+// classAsApplied is class as far as it bears on spec. Parameters decide an answer
 // through the filesystem that they name, and a block volume has none.
-func applied(class capability.StorageClass, spec *volume.Spec) capability.StorageClass {
+func classAsApplied(class capability.StorageClass, spec *volume.Spec) capability.StorageClass {
 	if spec.Block {
 		class.Parameters = nil
 	}
 	return class
 }
 
-// allowAcquire refuses a new holder what its volume's class forbids. A class that is not known forbids nothing.
-func (m *Manager) allowAcquire(ctx context.Context, w *wish) error {
-	if w.use.Spec.Class == "" {
-		return nil
-	}
-	class, err := m.classOf(ctx, w.key, w.use)
-	if err != nil {
-		return nil //nolint:nilerr // static volumes often name a class that is defined nowhere
-	}
-	return m.allow(ctx, class, usage(w.use.Spec)...)
-}
-
-// subject is an existing volume that an operation names, once its class has allowed that.
-type subject struct {
+// existingVolume is a volume that an operation names by its spec. It may have been made elsewhere.
+type existingVolume struct {
 	key   string
-	use   *use
+	usage *record.Usage
 	class capability.StorageClass
 }
 
-func (m *Manager) subject(ctx context.Context, spec *volume.Spec, features ...capability.Feature) (s subject, err error) {
-	if err := m.usable(ctx); err != nil {
-		return s, err
+// authorize identifies a volume, and checks that its class allows a feature.
+func (p *provisioner) authorize(ctx context.Context, spec *volume.Spec, feature capability.Feature) (existingVolume, error) {
+	if err := p.checkOpen(ctx); err != nil {
+		return existingVolume{}, err
 	}
-	if s.key, s.use, err = m.identify(spec); err != nil {
-		return s, err
-	}
-	if s.key == "" {
-		return s, refusef(errors.ErrUnsupported, "a volume of %s lives and dies with its holder, and can only be acquired", s.use.Plugin)
-	}
-	if s.class, err = m.classOf(ctx, s.key, s.use); err != nil {
-		return s, err
-	}
-	return s, m.allow(ctx, s.class, features...)
-}
-
-// pluginAs returns the job's plugin as one of the optional interfaces.
-func pluginAs[P volume.VolumePlugin](j *job) (p P, _ error) {
-	plugin, err := j.findPlugin()
+	key, usage, err := p.identify(spec)
 	if err != nil {
-		return p, err
+		return existingVolume{}, err
 	}
-	p, ok := plugin.(P)
-	if !ok {
-		return p, refusef(errors.ErrUnsupported, "plugin %q does not implement %v", j.use.Plugin, reflect.TypeFor[P]())
+	if usage.Traits.Ephemeral {
+		return existingVolume{}, verdict.Refusef(errors.ErrUnsupported, "a volume of %s lives and dies with its holder, and can only be acquired", usage.Plugin)
 	}
-	return p, nil
+	class, err := p.classOf(ctx, key, usage)
+	if err != nil {
+		return existingVolume{}, err
+	}
+	return existingVolume{key: key, usage: usage, class: class}, p.allow(ctx, class, feature)
 }
 
-// nodeInfo is the zero value for a plugin to which all nodes are alike.
-func (m *Manager) nodeInfo(ctx context.Context, pluginName string) (volume.NodeInfo, error) {
-	plugin, err := m.plugins.FindPluginByName(pluginName)
-	reporter, ok := plugin.(volume.NodeReporter)
-	if !ok {
-		return volume.NodeInfo{}, err
+// specName is what errors call a volume that was given by its spec.
+func specName(spec *volume.Spec) string {
+	if spec == nil {
+		return ""
 	}
-	info, err := askPlugin(ctx, m.cfg.StepTimeout, reporter.NodeInfo)
-	return info, harmless(err)
-}
-
-// settings is the zero value for a plugin that has none.
-func (m *Manager) settings(pluginName string) (settings volume.DriverSettings, err error) {
-	defer catchPanic(&err)
-	plugin, _ := m.plugins.FindPluginByName(pluginName)
-	if reporter, ok := plugin.(volume.SettingsReporter); ok {
-		settings = reporter.Settings()
-	}
-	settings.CreateMetadata = settings.CreateMetadata || m.cfg.CreateMetadata
-	return settings, nil
+	return cmp.Or(spec.Name, spec.Handle)
 }

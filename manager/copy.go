@@ -3,76 +3,81 @@ package manager
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
+	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/manager/internal/plugincall"
+	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/volume"
 )
 
 // copyStall is how long a copy may stand still, as it does while it is synced, before its create fails.
 const copyStall = time.Minute
 
-var errCopyCancelled = volume.Postpone(fmt.Errorf("%w: the copy was cancelled by a delete or a forced release", volume.ErrConflict))
+var errCopyCancelled = verdict.Postponef(volume.ErrConflict, "the copy was cancelled by a delete or a forced release")
 
-// copier returns the job's plugin, if rec is a copy that may outlast a call.
-func (j *job) copier(rec assetRecord) volume.Copier {
-	plugin, _ := j.findPlugin()
-	copier, _ := plugin.(volume.Copier)
-	if rec.Kind == KindVolume && rec.Content == (volume.Source{}) {
+// copierOf returns an asset's plugin, if the asset is a copy that may outlast a call.
+func (e *env) copierOf(rec *record.Asset) volume.Copier {
+	if !rec.IsCopy() {
 		return nil
 	}
+	plugin, _ := e.plugins.FindPluginByName(rec.Plugin)
+	copier, _ := plugin.(volume.Copier)
 	return copier
+}
+
+func (e *env) copyProgress(copier volume.Copier, key string) (progress volume.Progress, err error) {
+	defer plugincall.Recover(e.log, &err)
+	progress, _ = copier.CopyProgress(key)
+	return progress, nil
 }
 
 // callCreate makes the call that creates rec. A copy is followed for as long as it advances,
 // unless it is interrupted or no longer wanted: then it is cancelled, and leaves nothing.
-func (j *job) callCreate(op string, rec assetRecord, create func(context.Context, volume.Secret) error) error {
-	copier := j.copier(rec)
+func (op *assetOperation) callCreate(name string, rec *record.Asset, create plugincall.Func) error {
+	copier := op.copierOf(rec)
 	if copier == nil {
-		return j.call(op, nil, rec.Secret, create)
+		return op.step(name, rec, create)
 	}
-	if rec.Phase == StateDeleting {
-		if j.cancelCopy(copier, rec.Key) {
+	if rec.Phase == record.Deleting {
+		if op.cancelCopy(copier) {
 			return errCopyCancelled
 		}
 		// A copy that has ended answers at once. One that the call starts afresh is not waited for.
-		defer func(timeout time.Duration) { j.timeout = timeout }(j.timeout)
-		j.timeout = min(j.timeout, j.m.cfg.ProbeTimeout)
+		timeout := op.calls.Timeout
+		op.calls.Timeout = min(timeout, op.cfg.ProbeTimeout)
+		defer func() { op.calls.Timeout = timeout }()
 	}
 	var last volume.Progress
-	advanced := time.Now()
+	lastAdvance := time.Now()
 	for {
-		err := j.call(op, nil, rec.Secret, create)
-		now, _ := j.record()
-		if err != nil && (j.ctx.Err() != nil || now.Phase == StateDeleting) {
-			if j.cancelCopy(copier, rec.Key) {
-				return errCopyCancelled
-			}
+		err := op.step(name, rec, create)
+		if err == nil {
+			return nil
+		}
+		unwanted := op.owner.Context().Err() != nil || op.assets.read(op.asset).Phase == record.Deleting
+		if unwanted && op.cancelCopy(copier) {
+			return errCopyCancelled
+		}
+		if unwanted || !errors.Is(err, volume.ErrPending) {
 			return err
 		}
-		if !errors.Is(err, volume.ErrPending) {
-			return err
-		}
-		progress, _ := copyProgress(copier, rec.Key)
+		progress, _ := op.copyProgress(copier, rec.Key)
 		if progress != last {
 			last = progress
-			advanced = time.Now()
+			lastAdvance = time.Now()
 		}
-		if time.Since(advanced) > max(copyStall, j.timeout) {
+		if time.Since(lastAdvance) > max(copyStall, op.calls.Timeout) {
 			return err
 		}
-		time.Sleep(minPoll) // in case the plugin answered at once
+		sleep(op.owner.Context(), minPoll, nil) // in case the plugin answered at once
 	}
 }
 
-// cancelCopy reports whether a copy was running, and nothing is left of it.
-func (j *job) cancelCopy(copier volume.Copier, key string) bool {
-	cancelled, err := askPlugin(j.m.ctx, j.m.cfg.StepTimeout, func(ctx context.Context) (bool, error) { return copier.CancelCopy(ctx, key) })
+// cancelCopy reports whether a copy was running, and nothing is left of it. It outlives an interruption.
+func (op *assetOperation) cancelCopy(copier volume.Copier) bool {
+	cancelled, err := plugincall.Ask(op.lifetime, op.log, op.cfg.StepTimeout, func(ctx context.Context) (bool, error) {
+		return copier.CancelCopy(ctx, op.asset.Key)
+	})
 	return cancelled && err == nil
-}
-
-func copyProgress(copier volume.Copier, key string) (progress volume.Progress, err error) {
-	defer catchPanic(&err)
-	progress, _ = copier.CopyProgress(key)
-	return progress, nil
 }

@@ -5,12 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/limit"
 	"github.com/volkit/volkit/internal/params"
+	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/manager/internal/members"
+	"github.com/volkit/volkit/manager/internal/record"
+	"github.com/volkit/volkit/manager/internal/topology"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -39,270 +42,218 @@ type CreateRequest struct {
 //
 // The class is asked first, and a "no" sends no call. After an error for which volume.MayHaveHappened
 // holds, the volume is on record: a repeat or Reconcile finishes it, and Delete undoes it.
-func (m *Manager) Create(ctx context.Context, req CreateRequest) (spec *volume.Spec, err error) {
-	defer func() { err = failure("create", fmt.Sprintf("%.128s", req.Name), err) }()
-	from := cmp.Or(req.FromVolume, &volume.Spec{})
-	asked := digest(fmt.Sprint(req.Size, req.Block, req.AccessMode), req.FromSnapshot, from.Driver, from.Handle, req.AttributesClass, cmp.Or(req.Namespace, "default"))
-	a, err := m.enrol(ctx, KindVolume, req.Name, req.Class, asked, func() (assetRecord, error) { return m.planVolume(ctx, req) })
+func (m *Manager) Create(ctx context.Context, req CreateRequest) (*volume.Spec, error) {
+	rec, err := m.provisioner.create(ctx, assetRequest{
+		kind:   record.KindVolume,
+		name:   req.Name,
+		class:  req.Class,
+		digest: req.digest(),
+		plan:   func() (record.Asset, error) { return m.provisioner.planVolume(ctx, req) },
+	})
 	if err != nil {
-		return nil, err
+		return nil, opError("create", req.Name, err)
 	}
-	if err := m.drive(ctx, a, false); err != nil {
-		return nil, err
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if err := a.lost(); err != nil {
-		return nil, err
-	}
-	return a.Spec.Clone(), nil
+	return rec.Spec.Clone(), nil
 }
 
-// lost says why an asset that was asked for is not there, if another call has ended it. It needs Manager.mu.
-func (a *asset) lost() error {
-	if a.gone || a.Phase == StateDeleting {
-		return cmp.Or(a.why, volume.Postpone(fmt.Errorf("%w: it was deleted meanwhile", volume.ErrConflict)))
-	}
-	return nil
+// digest is stored, so what goes into it never changes.
+func (req CreateRequest) digest() string {
+	from := cmp.Or(req.FromVolume, &volume.Spec{})
+	shape := fmt.Sprint(req.Size, req.Block, req.AccessMode)
+	return record.Digest(shape, req.FromSnapshot, from.Driver, from.Handle, req.AttributesClass, cmp.Or(req.Namespace, defaultNamespace))
 }
 
-// Volume returns the spec of a volume made by Create, or an error that wraps volume.ErrNotFound.
-func (m *Manager) Volume(name string) (*volume.Spec, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	var err error
-	switch a := m.assets[assetName(KindVolume, name)]; {
-	case a == nil:
-		err = volume.Refuse(volume.ErrNotFound)
-	case a.Phase == StateDamaged:
-		err = errAssetDamaged
-	case a.Phase != StateReady:
-		err = volume.Postpone(fmt.Errorf("%w: it is still %s; repeat that operation, or reconcile", volume.ErrConflict, a.Phase))
-	default:
-		return a.Spec.Clone(), nil
+const defaultNamespace = "default"
+
+// features lists what the class must allow, in a fixed order.
+func (req CreateRequest) features(spec *volume.Spec) []capability.Feature {
+	features := append(featuresToUse(spec), capability.Create)
+	if req.FromSnapshot != "" {
+		features = append(features, capability.Restore)
 	}
-	return nil, failure("volume", fmt.Sprintf("%.128s", name), err)
+	if req.FromVolume != nil {
+		features = append(features, capability.Clone)
+	}
+	if req.AttributesClass != "" {
+		features = append(features, capability.Modify)
+	}
+	slices.Sort(features)
+	return features
 }
 
-func (m *Manager) planVolume(ctx context.Context, req CreateRequest) (rec assetRecord, _ error) {
+// planVolume checks a request against its class, its source and this node.
+func (p *provisioner) planVolume(ctx context.Context, req CreateRequest) (rec record.Asset, _ error) {
 	switch {
 	case req.FromSnapshot != "" && req.FromVolume != nil:
-		return rec, refusef(volume.ErrInvalid, "give a snapshot or a volume as the source, not both")
+		return rec, verdict.Invalidf("give a snapshot or a volume as the source, not both")
 	case req.AccessMode > volume.ReadWriteMany:
-		return rec, refusef(volume.ErrInvalid, "%v is not an access mode", req.AccessMode)
+		return rec, verdict.Invalidf("%v is not an access mode", req.AccessMode)
 	}
-	catalog := m.scope(ctx).Catalog
-	class, err := m.classFor(ctx, req)
+	if err := limit.Text("namespace", volume.MaxNameSize, req.Namespace); err != nil {
+		return rec, verdict.Invalidf("%w", err)
+	}
+	class, err := p.classForCreate(ctx, req)
 	if err != nil {
 		return rec, err
 	}
 	spec := &volume.Spec{Name: req.Name, Driver: class.Driver(), Class: class.Name, Capacity: req.Size, Block: req.Block, AccessMode: req.AccessMode}
-	features := append(usage(spec), capability.Create)
-	for f, wanted := range map[capability.Feature]bool{
-		capability.Restore: req.FromSnapshot != "", capability.Clone: req.FromVolume != nil, capability.Modify: req.AttributesClass != "",
-	} {
-		if wanted {
-			features = append(features, f)
-		}
-	}
-	slices.Sort(features)
-	if err := m.allow(ctx, applied(class, spec), features...); err != nil {
+	if err := p.allow(ctx, classAsApplied(class, spec), req.features(spec)...); err != nil {
 		return rec, err
 	}
 
-	rec = assetRecord{Key: newKey("pvc"), Plugin: spec.Driver, Spec: spec, Class: &class, ClassName: class.Name, Policy: class.ReclaimPolicy}
+	rec = record.Asset{Key: newKey("pvc"), Namespace: req.Namespace, Plugin: spec.Driver, Spec: spec, Class: &class, ClassName: class.Name, Policy: class.ReclaimPolicy}
 	if req.AttributesClass != "" {
-		attributes, err := catalog.AttributesClass(req.AttributesClass, spec.Driver)
+		attributes, err := p.scope(ctx).Catalog.AttributesClass(req.AttributesClass, spec.Driver)
 		if err != nil {
 			return rec, volume.Refuse(err)
 		}
 		rec.Mutable = attributes.Parameters
 	}
-	settings, err := m.settings(rec.Plugin)
+	settings, err := p.settings(rec.Plugin)
 	if err != nil {
-		return rec, harmless(err)
+		return rec, verdict.NoEffect(err)
 	}
-	p, err := params.ForVolume(class.Provisioner, class.Parameters, params.Names{
-		Object: rec.Key, Name: req.Name, Namespace: cmp.Or(req.Namespace, "default"), Annotations: req.Annotations,
-		Metadata: settings.CreateMetadata || params.Templated(rec.Mutable) != "",
+	parsed, err := params.ForVolume(class.Provisioner, class.Parameters, params.Names{
+		Object:      rec.Key,
+		Name:        req.Name,
+		Namespace:   cmp.Or(req.Namespace, defaultNamespace),
+		Annotations: req.Annotations,
+		Metadata:    settings.CreateMetadata || params.Templated(rec.Mutable) != "",
 	})
 	if err != nil {
-		return rec, refusef(volume.ErrInvalid, "class %q: %v", class.Name, err)
+		return rec, verdict.Invalidf("class %q: %v", class.Name, err)
 	}
-	rec.Parameters, rec.Secret = p.Parameters, volume.SecretRef(p.Provision)
-	spec.Secrets = volume.SecretRefs{
-		Attach: volume.SecretRef(p.Attach), Stage: volume.SecretRef(p.Stage), Publish: volume.SecretRef(p.Publish),
-		Expand: volume.SecretRef(p.Expand), NodeExpand: volume.SecretRef(p.NodeExpand), Modify: volume.SecretRef(p.Modify),
-	}
-	if !req.Block {
-		spec.FSType, spec.MountOptions = p.FSType, slices.Clone(class.MountOptions)
-	}
-	if err := m.planContent(ctx, &rec, req); err != nil {
+	applyParameters(&rec, parsed)
+
+	source, err := p.findSource(ctx, req)
+	if err != nil {
 		return rec, err
 	}
-	if !req.Block {
+	if err := source.applyTo(&rec); err != nil {
+		return rec, err
+	}
+	if !spec.Block {
 		spec.FSType = cmp.Or(spec.FSType, settings.DefaultFSType)
 	}
 	if spec.Capacity <= 0 {
-		return rec, refusef(volume.ErrInvalid, "the size must be more than zero")
+		return rec, verdict.Invalidf("the size must be more than zero")
 	}
-	node, err := m.nodeInfo(ctx, rec.Plugin)
+
+	node, err := p.nodeInfo(ctx, rec.Plugin)
 	if err != nil {
 		return rec, err
 	}
 	rec.Topology = node.Topology
-	if rec.Requisite, err = allowedPlaces(class, p.Zones, node.Topology); err != nil {
+	rec.Requisite, err = topology.Allowed(class, parsed.Zones, node.Topology)
+	if err != nil {
 		return rec, err
 	}
 	return rec, spec.Validate()
 }
 
-// classFor returns the class that req names. A copy that names none takes its source's, as
-// another might delete what the source's retains.
-func (m *Manager) classFor(ctx context.Context, req CreateRequest) (capability.StorageClass, error) {
-	name := req.Class
-	var recorded capability.StorageClass
-	switch {
-	case name != "":
-	case req.FromVolume != nil:
-		key, _, err := m.identify(req.FromVolume)
-		if err != nil {
-			return recorded, err
-		}
-		recorded = m.recordedClass(key)
-		name = cmp.Or(req.FromVolume.Class, recorded.Name)
-	case req.FromSnapshot != "":
-		from, i, err := m.restorable(ctx, req.FromSnapshot)
-		if err != nil {
-			return recorded, err
-		}
-		recorded = m.recordedClass(from.SourceKeys[i])
-		if i < len(from.SourceClasses) {
-			recorded = from.SourceClasses[i]
-		}
-		name = cmp.Or(from.Sources[i].Class, recorded.Name)
+func applyParameters(rec *record.Asset, parsed params.Volume) {
+	rec.Parameters = parsed.Parameters
+	rec.Secret = volume.SecretRef(parsed.Provision)
+	rec.Spec.Secrets = volume.SecretRefs{
+		Attach:     volume.SecretRef(parsed.Attach),
+		Stage:      volume.SecretRef(parsed.Stage),
+		Publish:    volume.SecretRef(parsed.Publish),
+		Expand:     volume.SecretRef(parsed.Expand),
+		NodeExpand: volume.SecretRef(parsed.NodeExpand),
+		Modify:     volume.SecretRef(parsed.Modify),
 	}
-	class, err := m.scope(ctx).Catalog.StorageClass(name)
-	switch {
-	case err == nil:
-		return class, nil
-	case recorded.Name != "":
-		return recorded, nil
-	case name != req.Class:
-		err = fmt.Errorf("the source's class is needed, or name another: %w", err)
+	if !rec.Spec.Block {
+		rec.Spec.FSType = parsed.FSType
+		rec.Spec.MountOptions = slices.Clone(rec.Class.MountOptions)
 	}
-	return class, volume.Refuse(err)
 }
 
-// recordedClass returns the class that a volume was created under, or the zero value if it was not created here.
-func (m *Manager) recordedClass(volumeKey string) (class capability.StorageClass) {
-	m.locked(func() {
-		if a := m.owners[volumeKey]; a != nil {
-			class = *a.Class
-		}
-	})
-	return class
-}
-
-// planContent checks a clone or a restore against its source.
-func (m *Manager) planContent(ctx context.Context, rec *assetRecord, req CreateRequest) error {
-	var source *volume.Spec
-	var plugin string
-	var least int64 // of the sizes that may be asked for
-	switch {
-	case req.FromVolume != nil:
-		key, u, err := m.identify(req.FromVolume)
-		if err != nil {
-			return err
-		}
-		source, plugin = m.sized(key, u.Spec), u.Plugin
-		rec.Content.Volume, rec.ContentSize = source.Handle, source.Capacity
-		least = source.Capacity
-		rec.Sources, rec.SourceKeys = []*volume.Spec{source}, []string{key}
-	case req.FromSnapshot != "":
-		from, i, err := m.restorable(ctx, req.FromSnapshot)
-		if err != nil {
-			return err
-		}
-		source, plugin = from.Sources[i], from.Plugin
-		rec.Content.Snapshot, rec.ContentSize, rec.FromSnapshot = from.Snapshots[i].ID, from.restoreSize(i), from.Name
-		rec.Unfilled = from.Unfilled
-		least = cmp.Or(from.Snapshots[i].Size, source.Capacity)
-	default:
-		return nil
+// classForCreate returns the class that req names. A copy that names none
+// takes its source's, as another might delete what the source's retains.
+func (p *provisioner) classForCreate(ctx context.Context, req CreateRequest) (capability.StorageClass, error) {
+	if req.Class != "" {
+		return p.findClass(ctx, req.Class, capability.StorageClass{})
 	}
-	spec := rec.Spec
-	spec.Capacity, spec.FSType = cmp.Or(spec.Capacity, rec.ContentSize), cmp.Or(spec.FSType, source.FSType)
-	switch {
-	case plugin != rec.Plugin:
-		return refusef(volume.ErrInvalid, "the source is on driver %q and class %q on %q; use a class of the source's driver", plugin, rec.ClassName, rec.Plugin)
-	case source.Block != spec.Block:
-		return refusef(volume.ErrInvalid, "the source and the new volume must both be block volumes, or both filesystems")
-	case source.FSType != "" && !strings.EqualFold(source.FSType, spec.FSType):
-		return refusef(volume.ErrInvalid, "the source holds %s and class %q asks for %s; use a class with the source's filesystem type", source.FSType, rec.ClassName, spec.FSType)
-	case spec.Capacity < least:
-		return refusef(volume.ErrInvalid, "the source has %d bytes; ask for at least that", rec.ContentSize)
-	}
-	spec.Capacity = max(spec.Capacity, rec.ContentSize)
-	return nil
-}
-
-// createVolume makes the call. A reply that is of no use gives a verdict, and turns the asset to deleting.
-func (j *job) createVolume(rec assetRecord) (verdict, err error) {
-	m := j.m
-	p, err := pluginAs[volume.Provisioner](j)
+	source, err := p.findSource(ctx, req)
 	if err != nil {
-		return nil, err
+		return capability.StorageClass{}, err
 	}
-	var made volume.Volume
-	err = j.callCreate("create", rec, func(ctx context.Context, secret volume.Secret) (err error) {
-		made, err = p.CreateVolume(ctx, volume.CreateVolumeRequest{
-			Name: rec.Key, Spec: rec.Spec, Parameters: rec.Parameters, MutableParameters: rec.Mutable,
-			Source: rec.Content, Topology: rec.Topology, AllowedTopologies: rec.Requisite, Secret: secret,
+	if source == nil {
+		return p.findClass(ctx, "", capability.StorageClass{})
+	}
+	name := cmp.Or(source.spec.Class, source.class.Name)
+	class, err := p.findClass(ctx, name, source.class)
+	if err != nil && name != "" {
+		return class, fmt.Errorf("the source's class is needed, or name another: %w", err)
+	}
+	return class, err
+}
+
+// createdVolume is a create's reply, once it has been checked.
+type createdVolume struct {
+	key   string
+	spec  *volume.Spec
+	usage *record.Usage
+	// unusable is why it is not what was asked for. The spec then has only what a delete needs.
+	unusable error
+	// growth is set for a copy whose filesystem has yet to fill it.
+	growth *record.Size
+}
+
+func (op *assetOperation) createVolume(rec *record.Asset) (createdVolume, error) {
+	plugin, err := pluginAs[volume.Provisioner](op.task)
+	if err != nil {
+		return createdVolume{}, err
+	}
+	var reply volume.Volume
+	err = op.callCreate("create", rec, func(ctx context.Context, secret volume.Secret) (err error) {
+		reply, err = plugin.CreateVolume(ctx, volume.CreateVolumeRequest{
+			Name:              rec.Key,
+			Spec:              rec.Spec,
+			Parameters:        rec.Parameters,
+			MutableParameters: rec.Mutable,
+			Source:            rec.Content,
+			Topology:          rec.Topology,
+			AllowedTopologies: rec.Requisite,
+			Secret:            secret,
 		})
-		if err == nil && !usableID(made.Handle) {
+		if err == nil && !members.UsableID(reply.Handle) {
 			return errors.New("the reply has no usable handle")
 		}
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return createdVolume{}, err
 	}
-	spec := rec.Spec.Clone()
-	spec.Handle, spec.Capacity = made.Handle, cmp.Or(made.Size, spec.Capacity)
-	whole := spec.Clone()
-	whole.Attributes, whole.Topology = maps.Clone(made.Attributes), made.Topology
-	key, u, err := m.identify(whole)
+	made := op.checkCreated(rec, reply)
+	_, expands := plugin.(volume.Expandable)
+	if expands && rec.IsCopy() && (rec.SourceGrowing || made.spec.Capacity > rec.ContentSize) {
+		made.growth = &record.Size{Requested: rec.Spec.Capacity, Confirmed: made.spec.Capacity, NodeOwed: true}
+	}
+	return made, nil
+}
+
+func (op *assetOperation) checkCreated(rec *record.Asset, reply volume.Volume) createdVolume {
+	bare := rec.Spec.Clone()
+	bare.Handle = reply.Handle
+	bare.Capacity = cmp.Or(reply.Size, bare.Capacity)
+	whole := bare.Clone()
+	whole.Attributes = reply.Attributes
+	whole.Topology = reply.Topology
+
+	key, usage, err := op.identify(whole)
+	made := createdVolume{key: key, spec: bare, usage: usage}
 	switch {
 	case err != nil:
-		key, verdict = volumeKey(rec.Plugin, made.Handle), fmt.Errorf("the driver made a volume that cannot be used: %w", err)
-	case spec.Capacity < rec.Spec.Capacity:
-		verdict = fmt.Errorf("the driver made a volume of %d bytes, and %d were asked for", spec.Capacity, rec.Spec.Capacity)
-	case rec.Content != (volume.Source{}) && made.Source != rec.Content:
-		verdict = errors.New("the driver does not confirm that the volume holds the source's content")
+		made.key = record.VolumeKey(rec.Plugin, reply.Handle)
+		made.unusable = fmt.Errorf("the driver made a volume that cannot be used: %w", err)
+	case bare.Capacity < rec.Spec.Capacity:
+		made.unusable = fmt.Errorf("the driver made a volume of %d bytes, and %d were asked for", bare.Capacity, rec.Spec.Capacity)
+	case rec.IsCopy() && reply.Source != rec.Content:
+		made.unusable = errors.New("the driver does not confirm that the volume holds the source's content")
 	default:
-		spec = whole.Clone()
-		verdict = m.unreachableFrom(made.Topology, rec.Topology)
+		made.spec = whole.Clone() // the plugin's maps stay its own
+		made.unusable = op.checkReachable(reply.Topology, rec.Topology)
 	}
-
-	v := m.pinKey(key)
-	defer m.locked(func() { m.unpin(v) })
-	j.updateAsset(v, func(a *asset) {
-		if other := m.owners[key]; other != nil || slices.Contains(rec.SourceKeys, key) {
-			// Deleting it would delete the other.
-			a.gone, verdict = true, fmt.Errorf("the driver answered with %q, which is another volume", made.Handle)
-			return
-		}
-		a.Spec, a.Handle, a.VolumeKey = spec, made.Handle, key
-		_, expands := p.(volume.Expandable)
-		switch {
-		case verdict != nil:
-			a.Phase, a.Policy = StateDeleting, capability.Delete
-		case a.Phase == StateCreating:
-			if a.Phase = StateReady; expands && rec.Content != (volume.Source{}) && (rec.Unfilled || spec.Capacity > rec.ContentSize) {
-				v.resize(u, size{Requested: rec.Spec.Capacity, Confirmed: spec.Capacity, NodeOwed: true})
-			}
-		}
-	})
-	return volume.Refuse(verdict), nil
+	return made
 }

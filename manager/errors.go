@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/volkit/volkit/internal/store"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -17,6 +18,8 @@ var (
 	ErrClosed = store.ErrClosed
 	// ErrDamaged means that the state file, or one volume's record in it, is missing or unreadable.
 	ErrDamaged = store.ErrDamaged
+	// ErrNeedsRebuild comes with ErrDamaged when the state file as a whole is lost, and Config.Rebuild is the way back.
+	ErrNeedsRebuild = errors.New("open once with Rebuild")
 	// ErrVersion means that the state file has a later format. It is left untouched.
 	ErrVersion = store.ErrVersion
 	// ErrNotMounted means that a plugin reported success and the kernel does not show the volume.
@@ -27,44 +30,20 @@ var (
 	ErrForeignMount = errors.New("something else is mounted")
 )
 
-func refusef(cause error, format string, args ...any) error {
-	return volume.Refuse(fmt.Errorf("%w: %s", cause, fmt.Sprintf(format, args...)))
-}
+var (
+	errVolumeDamaged = verdict.Refusef(ErrDamaged, "the volume's records are incomplete: acquire it again to adopt its mounts, or force the release")
+	errAssetDamaged  = verdict.Refusef(ErrDamaged, "the record is unreadable: find the volume or snapshot in the storage system, then force the delete to forget it")
+)
 
-// failure names the operation and its subject, and keeps the verdicts of err.
-func failure(op, subject string, err error) error {
+// opError names the public operation that failed, and its subject: the user's text, cut to a sane length.
+func opError(op, subject string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return &volume.Error{Op: op, Subject: subject, Err: err, NoEffect: !volume.MayHaveHappened(err), Permanent: !volume.Retryable(err)}
+	return verdict.Wrap(op, fmt.Sprintf("%.256s", subject), err)
 }
 
-// harmless marks err as having had no effect, and keeps its verdict on retries.
-func harmless(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &volume.Error{Err: err, NoEffect: true, Permanent: !volume.Retryable(err)}
-}
-
-// owing marks the error of a teardown, which always leaves something changed: the intent stands.
-func owing(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &volume.Error{Err: err, Permanent: !volume.Retryable(err)}
-}
-
-// unanswered reports whether err tells nothing about the volume, as the plugin never got to judge the call.
-func unanswered(err error) bool {
-	return isAny(err, volume.ErrUnavailable, volume.ErrPending, context.DeadlineExceeded, context.Canceled, ErrClosed)
-}
-
-func isAny(err error, targets ...error) bool {
-	for _, target := range targets {
-		if errors.Is(err, target) {
-			return true
-		}
-	}
-	return false
+// noAnswer reports whether err tells nothing about the volume, as the plugin never got to judge the call.
+func noAnswer(err error) bool {
+	return verdict.IsAny(err, volume.ErrUnavailable, volume.ErrPending, context.DeadlineExceeded, context.Canceled, ErrClosed)
 }

@@ -2,9 +2,13 @@ package manager
 
 import (
 	"context"
+	"errors"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/volkit/volkit/manager/internal/retry"
 )
 
 // EventKind is what happened.
@@ -43,73 +47,154 @@ type Event struct {
 	Missed int `json:"missed,omitempty"`
 }
 
+func (e Event) logFields() []zap.Field {
+	fields := []zap.Field{zap.String("driver", e.Driver), zap.String("handle", e.Handle)}
+	if e.Workload != "" {
+		fields = append(fields, zap.String("workload", e.Workload), zap.String("name", e.Name))
+	}
+	if e.Asset != "" {
+		fields = append(fields, zap.String(string(e.AssetKind), e.Asset))
+	}
+	return fields
+}
+
 // eventBuffer is how far a listener may fall behind before it loses the oldest events.
 const eventBuffer = 256
 
 // Events returns the events from now on. The channel is closed when ctx ends or the manager
 // closes. A slow listener delays nothing: it loses the oldest events, and Event.Missed says so.
 func (m *Manager) Events(ctx context.Context) <-chan Event {
-	ch := make(chan Event, eventBuffer)
-	m.locked(func() { m.listeners[ch] = true })
+	listener := m.events.addListener()
 	ctx, cancel := context.WithCancel(ctx)
-	stop := context.AfterFunc(m.ctx, cancel)
+	stop := context.AfterFunc(m.lifetime, cancel)
 	context.AfterFunc(ctx, func() {
 		stop()
-		m.locked(func() { delete(m.listeners, ch) })
-		close(ch)
+		m.events.removeListener(listener)
 	})
-	return ch
+	return listener
 }
 
-// event and emit need m.mu.
-func (m *Manager) event(kind EventKind, v *vol, h *holder, err error) Event {
-	e := Event{Kind: kind, Time: m.cfg.now(), Driver: v.Use.Plugin, Handle: v.Use.Spec.Handle}
-	if a := v.asset; a != nil {
-		e.Handle, e.Asset, e.AssetKind = a.Handle, a.Name, a.Kind
-	}
-	if h != nil {
-		e.Workload, e.Name, e.Path = h.Workload, h.Name, m.abs(h.path())
-	}
+// Observer is told what a manager does as it happens, for metrics and traces. Its functions are
+// called concurrently and hold up the work, so they must be quick. Either may be nil.
+type Observer struct {
+	Call  func(Call)
+	Event func(Event)
+}
+
+// Call is a call to a plugin that has returned.
+type Call struct {
+	Driver string
+	// Step is a word such as "attach", "stage", "publish", "unpublish" or "create".
+	Step     string
+	Duration time.Duration
+	Err      error
+}
+
+// Observe adds an observer for the life of the manager.
+func (m *Manager) Observe(o Observer) {
+	m.events.mu.Lock()
+	defer m.events.mu.Unlock()
+	m.events.observers = append(m.events.observers, o)
+}
+
+// notifier tells the listeners, the observers, the log and Run what has happened.
+type notifier struct {
+	log  *zap.Logger
+	now  func() time.Time
+	wake chan struct{} // for Run
+
+	mu        sync.Mutex
+	listeners map[chan Event]bool
+	observers []Observer // only appended to, so a copy of the slice stays valid
+}
+
+func newNotifier(log *zap.Logger, now func() time.Time) *notifier {
+	return &notifier{log: log, now: now, wake: make(chan struct{}, 1), listeners: map[chan Event]bool{}}
+}
+
+func (n *notifier) addListener() chan Event {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	listener := make(chan Event, eventBuffer)
+	n.listeners[listener] = true
+	return listener
+}
+
+func (n *notifier) removeListener(listener chan Event) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.listeners, listener)
+	close(listener)
+}
+
+// announce sends an event about the subject that e names. Observers are the embedder's code, so call it with no mutex held.
+func (n *notifier) announce(kind EventKind, e Event, err error) {
+	e.Kind = kind
+	e.Time = n.now()
 	if err != nil {
 		e.Error = err.Error()
 	}
-	return e
-}
-
-func (m *Manager) emit(e Event) {
-	for ch := range m.listeners {
-		e := e
-		if len(ch) == cap(ch) {
-			select {
-			case old := <-ch:
-				e.Missed = old.Missed + 1
-			default:
-			}
-		}
-		ch <- e // there is room, as only the holder of m.mu sends
-	}
-}
-
-// announce tells the listeners, the observers and the log.
-func (j *job) announce(kind EventKind, h *holder, err error) {
-	var e Event
-	observers := j.m.observing()
-	j.m.locked(func() {
-		if len(j.m.listeners)+len(observers) > 0 {
-			e = j.m.event(kind, j.v, h, err)
-			j.m.emit(e)
-		}
-	})
-	for _, o := range observers {
+	n.send(e)
+	for _, o := range n.currentObservers() {
 		if o.Event != nil {
 			o.Event(e)
 		}
 	}
-	level := zap.InfoLevel
-	if kind != EventAcquired && kind != EventReleased {
-		level = zap.WarnLevel
+	level := zap.WarnLevel
+	if kind == EventAcquired || kind == EventReleased {
+		level = zap.InfoLevel
 	}
-	if entry := j.m.log.Check(level, string(kind)); entry != nil {
-		entry.Write(append(j.fields(h), zap.Error(err))...)
+	if entry := n.log.Check(level, string(kind)); entry != nil {
+		entry.Write(append(e.logFields(), zap.Error(err))...)
+	}
+}
+
+func (n *notifier) send(e Event) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for listener := range n.listeners {
+		e.Missed = 0
+		if len(listener) == cap(listener) {
+			select {
+			case dropped := <-listener:
+				e.Missed = dropped.Missed + 1
+			default:
+			}
+		}
+		listener <- e // there is room, as only the holder of mu sends
+	}
+}
+
+// failed follows every failure that is put on record, whether of a holder, a volume, an expansion or an asset.
+func (n *notifier) failed(about Event, before, after *retry.State) {
+	n.wakeRun()
+	err := errors.New(after.Error)
+	if !after.Repeats(before) {
+		n.log.Warn("attempt failed", append(about.logFields(), zap.Error(err))...)
+	}
+	if after.IsStuck() && !before.IsStuck() {
+		n.announce(EventStuck, about, err)
+	}
+}
+
+func (n *notifier) callEnded(call Call) {
+	for _, o := range n.currentObservers() {
+		if o.Call != nil {
+			o.Call(call)
+		}
+	}
+}
+
+func (n *notifier) currentObservers() []Observer {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.observers
+}
+
+// wakeRun tells Run that there may be new work.
+func (n *notifier) wakeRun() {
+	select {
+	case n.wake <- struct{}{}:
+	default:
 	}
 }

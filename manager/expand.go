@@ -5,25 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
-
-	"go.uber.org/zap"
+	"slices"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/manager/internal/kernel"
+	"github.com/volkit/volkit/manager/internal/oplock"
+	"github.com/volkit/volkit/manager/internal/record"
+	"github.com/volkit/volkit/manager/internal/retry"
 	"github.com/volkit/volkit/volume"
 )
-
-// size is the part of a volume's record that tracks growth. It is replaced, never changed.
-type size struct {
-	Requested int64 `json:"requested"`
-	Confirmed int64 `json:"confirmed"`
-	// Offline says that the storage can grow only while the volume is down.
-	Offline bool `json:"offline,omitempty"`
-	// NodeOwed says that the filesystem has yet to follow; Deferred, that it cannot until it is staged afresh.
-	NodeOwed bool     `json:"nodeOwed,omitempty"`
-	Deferred bool     `json:"deferred,omitempty"`
-	Trouble  *trouble `json:"trouble,omitempty"`
-}
 
 // Expansion is how far a volume has grown.
 type Expansion struct {
@@ -33,210 +24,224 @@ type Expansion struct {
 	Pending bool `json:"pending,omitempty"`
 }
 
-// resize needs Manager.mu.
-func (v *vol) resize(u *use, s size) {
-	if v.Down {
-		v.Use = u
-	}
-	v.Size, v.dirty = &s, true
-}
-
-// unfilled reports whether a volume's filesystem may be smaller than its storage. It needs m.mu.
-func (m *Manager) unfilled(key string) bool {
-	v := m.volumes[key]
-	return v != nil && v.Size != nil && (v.Size.NodeOwed || v.Size.Requested > v.Size.Confirmed)
-}
-
-// sized returns spec with the greatest size that the volume is known to have.
-func (m *Manager) sized(key string, spec *volume.Spec) *volume.Spec {
-	spec = spec.Clone()
-	m.locked(func() {
-		if a := m.owners[key]; a != nil {
-			spec.Capacity = a.Spec.Capacity
-		}
-		if v := m.volumes[key]; v != nil && v.Size != nil {
-			spec.Capacity = max(spec.Capacity, v.Size.Confirmed)
-		}
-	})
-	return spec
-}
-
 // Expand grows a volume to at least the given number of bytes: first the storage, then the filesystem if the
 // volume is mounted, and otherwise at the next Acquire. It never shrinks one. A volume in use is refused
 // with volume.ErrConflict if its class cannot expand online. After an unknown outcome, Reconcile carries on.
-func (m *Manager) Expand(ctx context.Context, spec *volume.Spec, bytes int64) (_ Expansion, err error) {
-	defer func() { err = failure("expand", label(spec), err) }()
+func (m *Manager) Expand(ctx context.Context, spec *volume.Spec, bytes int64) (Expansion, error) {
+	result, err := m.expand(ctx, spec, bytes)
+	return result, opError("expand", specName(spec), err)
+}
+
+func (m *Manager) expand(ctx context.Context, spec *volume.Spec, bytes int64) (Expansion, error) {
 	if bytes <= 0 {
-		return Expansion{}, refusef(volume.ErrInvalid, "the size must be more than zero")
+		return Expansion{}, verdict.Invalidf("the size must be more than zero")
 	}
-	s, err := m.subject(ctx, spec, capability.Expand)
+	target, err := m.provisioner.authorize(ctx, spec, capability.Expand)
 	if err != nil {
 		return Expansion{}, err
 	}
-	offline := m.allow(ctx, s.class, capability.ExpandOnline)
-	if volume.Retryable(offline) {
-		return Expansion{}, offline
+	notOnline := m.allow(ctx, target.class, capability.ExpandOnline)
+	if volume.Retryable(notOnline) {
+		return Expansion{}, notOnline
 	}
-	v := m.pinKey(s.key)
-	defer m.locked(func() { m.unpin(v) })
-	if err := m.run(ctx, v, func(j *job) error { return j.expand(s, bytes, offline) }); err != nil {
+	v := m.volumes.pin(target.key)
+	defer m.volumes.unpin(v)
+	err = m.operate(ctx, v, oplock.Claim{}, func(op *operation) error {
+		return expansion{op: op, assets: m.provisioner}.begin(target.usage, bytes, notOnline)
+	})
+	if err != nil {
 		return Expansion{}, err
 	}
-	var e Expansion
-	m.locked(func() {
-		if v.Size != nil {
-			e.Pending = v.Size.NodeOwed
-		}
-	})
-	e.Size = m.sized(s.key, spec).Capacity
-	return e, nil
+	return Expansion{
+		Size:    m.provisioner.withKnownSize(target.key, spec).Capacity,
+		Pending: m.volumes.readVolume(v).size.FilesystemOwed(),
+	}, nil
 }
 
-func label(spec *volume.Spec) string {
-	if spec == nil {
-		return ""
+// withKnownSize returns a copy of spec with the greatest size that the volume is known to have.
+func (p *provisioner) withKnownSize(key string, spec *volume.Spec) *volume.Spec {
+	spec = spec.Clone()
+	if rec, created := p.createdVolume(key); created {
+		spec.Capacity = rec.Spec.Capacity
 	}
-	return fmt.Sprintf("%.128s", cmp.Or(spec.Name, spec.Handle))
+	if size := p.volumes.readKey(key).size; size != nil {
+		spec.Capacity = max(spec.Capacity, size.Confirmed)
+	}
+	return spec
 }
 
-// expand takes offline, the refusal to expand online, if there is one.
-func (j *job) expand(s subject, bytes int64, offline error) (err error) {
-	m, v := j.m, j.v
-	have := m.sized(s.key, s.use.Spec).Capacity
-	recorded, before := v.Size, size{Requested: have, Confirmed: have}
+// expansion is the part of an operation that grows its volume: first the storage, then the filesystem.
+// The size asked for is on disk before the first call, so that Reconcile can resume either.
+type expansion struct {
+	op *operation
+	// assets is told of new sizes. Growing only the filesystem does without it.
+	assets *provisioner
+}
+
+// begin is Expand under the volume's lock. notOnline is the class's refusal to expand online, if there is one.
+func (e expansion) begin(usage *record.Usage, bytes int64, notOnline error) error {
+	op := e.op
+	v := op.volume
+	have := e.assets.withKnownSize(v.key, usage.Spec).Capacity
+	recorded := v.Size
+	next := record.Size{Requested: have}
 	if recorded != nil {
-		before = *recorded
-		before.Confirmed = have
+		next = *recorded
 	}
-	grows := bytes > have
-	m.locked(func() {
-		switch err = m.notDeleting(s.key); {
-		case err != nil:
-		case bytes < min(have, before.Requested):
-			err = refusef(volume.ErrInvalid, "the volume has %d bytes, and never shrinks", have)
-		case grows && offline != nil && !v.Down:
-			err = volume.Postpone(fmt.Errorf("%w: the volume is in use; release it first (%w)", volume.ErrConflict, offline))
-		case grows:
-			next := before
-			next.Requested, next.Offline = bytes, offline != nil
-			v.resize(s.use, next)
-		}
-		j.use = v.Use
-	})
-	if err != nil {
+	if bytes < min(have, next.Requested) {
+		return verdict.Invalidf("the volume has %d bytes, and never shrinks", have)
+	}
+	next.Confirmed = have
+	next.Requested = bytes
+	next.Offline = notOnline != nil
+	if err := op.table.requestSize(v, usage, next, notOnline); err != nil {
 		return err
 	}
-	if grows {
-		if err = j.flush(); err == nil {
-			err = j.growStorage()
-		}
-		if refused(err) || !volume.MayHaveHappened(err) && isAny(err, volume.ErrConflict, volume.ErrNotFound) {
-			j.update(nil, func() { v.Size = recorded })
-			j.dropRequest()
-			return harmless(err)
-		}
-		if err != nil && !volume.MayHaveHappened(err) {
-			j.update(nil, func() { v.Size = recorded })
-			return err
-		}
+	op.setUsage(op.table.readVolume(v).usage)
+	if bytes <= have {
+		e.dropRequest() // the latest request counts
+		return verdict.HadEffect(e.recordResult(e.growFilesystem()))
 	}
-	if !grows {
-		j.dropRequest() // the latest request counts
+
+	err := op.flush()
+	if err == nil {
+		err = e.growStorage()
 	}
 	if err == nil {
-		err = j.growOnNode()
+		return verdict.HadEffect(e.recordResult(e.growFilesystem()))
 	}
-	return owing(j.reportSize(err))
+	if volume.MayHaveHappened(err) && !isRefusal(err) {
+		return verdict.HadEffect(e.recordResult(err))
+	}
+	op.update(nil, func() { v.Size = recorded })
+	// An earlier request whose outcome is unknown still stands, unless the driver has now answered it.
+	if isRefusal(err) || verdict.IsAny(err, volume.ErrConflict, volume.ErrNotFound) {
+		e.dropRequest()
+	}
+	return verdict.NoEffect(err)
 }
 
-// grow does what the volume's size is owed and can have now.
-func (j *job) grow() error {
-	var due bool
-	if j.m.locked(func() { _, due = j.v.sizeDue() }); !due {
+// requestSize records size, if it asks for growth. Under mu, no holder or delete can arrive between the checks and the change.
+func (t *volumeTable) requestSize(v *volumeEntry, usage *record.Usage, size record.Size, notOnline error) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := v.checkNotDeletingLocked(); err != nil || !size.StorageOwed() {
+		return err
+	}
+	if notOnline != nil && !v.Down {
+		return verdict.Postponef(volume.ErrConflict, "the volume is in use; release it first (%w)", notOnline)
+	}
+	v.setSizeLocked(usage, &size)
+	return nil
+}
+
+// saveSize replaces the size of the volume under key, in one commit with an asset's record.
+func (t *volumeTable) saveSize(key string, usage *record.Usage, size *record.Size, with record.Change) record.Ticket {
+	v := t.pin(key)
+	defer t.unpin(v)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	v.setSizeLocked(usage, size)
+	return t.saveLocked(v, with)
+}
+
+// setSizeLocked gives a volume that is down its usage too, since growing it later needs the spec.
+func (v *volumeEntry) setSizeLocked(usage *record.Usage, size *record.Size) {
+	if v.Down && usage != nil {
+		v.Usage = usage
+	}
+	v.Size = size
+	v.markUnsavedLocked(nil)
+}
+
+// resume does what the volume's size is owed and can have now.
+func (e expansion) resume() error {
+	op := e.op
+	if !op.table.readVolume(op.volume).canGrow {
 		return nil
 	}
 	var err error
-	if s := j.v.Size; s.Requested > s.Confirmed {
-		err = j.growStorage()
+	if op.volume.Size.StorageOwed() {
+		err = e.growStorage()
 	}
-	if refused(err) {
-		j.dropRequest()
-		j.announce(EventStuck, nil, err)
+	if isRefusal(err) {
+		e.dropRequest()
+		op.announce(EventStuck, nil, err)
 		return err
 	}
 	if err == nil {
-		err = j.growOnNode()
+		err = e.growFilesystem()
 	}
-	return j.reportSize(err)
+	return e.recordResult(err)
 }
 
-// refused reports whether the driver has said no to a size.
-func refused(err error) bool {
+// afterMount grows the filesystem through a mount that has just been made, afresh if it is the volume's only one.
+// A volume at its old size is better than none, so a failure is only recorded, for Reconcile.
+func (e expansion) afterMount(afresh bool) {
+	size := e.op.volume.Size
+	if !size.FilesystemOwed() {
+		return
+	}
+	if afresh && size.Deferred {
+		e.changeSize(func(s *record.Size) { s.Deferred = false })
+	}
+	_ = e.recordResult(e.growFilesystem())
+}
+
+// isRefusal reports whether the driver has said no to a size.
+func isRefusal(err error) bool {
 	return err != nil && !volume.Retryable(err) || errors.Is(err, volume.ErrExhausted)
 }
 
 // dropRequest forgets a size that was asked for and not confirmed, so that Reconcile never applies it.
-func (j *job) dropRequest() {
-	if s := j.v.Size; s != nil && s.Requested > s.Confirmed {
-		j.setSize(func(s *size) { s.Requested, s.Trouble = s.Confirmed, nil })
+func (e expansion) dropRequest() {
+	if !e.op.volume.Size.StorageOwed() {
+		return
 	}
-}
-
-// sizeDue is due for growth. It needs Manager.mu.
-func (v *vol) sizeDue() (at time.Time, needed bool) {
-	s := v.Size
-	if s == nil {
-		return at, false
-	}
-	if s.Trouble != nil {
-		at = s.Trouble.retryAt
-	}
-	if s.Requested > s.Confirmed {
-		return at, !s.Offline || v.Down
-	}
-	return at, s.NodeOwed && !s.Deferred && v.rival(v.expandsThrough) != nil
-}
-
-// expandsThrough reports whether h's mount lets the filesystem grow. It needs Manager.mu.
-func (v *vol) expandsThrough(h *holder) bool {
-	return h.Phase != StateReleasing && h.Publish.State == stepDone && (!h.Terms.ReadOnly || v.expandsAtStaging())
-}
-
-func (v *vol) expandsAtStaging() bool {
-	return v.Stage.State == stepDone && v.Stage.Mounted && !v.Use.Spec.Block && !v.Use.Spec.ReadOnly
-}
-
-func (j *job) setSize(f func(*size)) {
-	j.update(nil, func() {
-		s := *j.v.Size
-		f(&s)
-		j.v.Size = &s
+	e.changeSize(func(s *record.Size) {
+		s.Requested = s.Confirmed
+		s.Retry = nil
 	})
 }
 
-func (j *job) reportSize(err error) error {
-	if s := j.v.Size; s != nil && (err != nil || s.Trouble != nil) {
-		if err != nil && (s.Trouble == nil || s.Trouble.Error != err.Error()) {
-			j.m.log.Warn("expansion failed", append(j.fields(nil), zap.Error(err))...)
-		}
-		j.setSize(func(s *size) { s.Trouble = j.m.worsen(s.Trouble, err, true) })
-		if now := j.v.Size.Trouble; now != nil && now.Stuck && (s.Trouble == nil || !s.Trouble.Stuck) {
-			j.announce(EventStuck, nil, err)
-		}
+// changeSize replaces the volume's size with a changed copy.
+func (e expansion) changeSize(change func(*record.Size)) {
+	v := e.op.volume
+	size := *v.Size
+	change(&size)
+	e.op.update(nil, func() { v.Size = &size })
+}
+
+// recordResult records how an attempt to grow ended, and returns err.
+func (e expansion) recordResult(err error) error {
+	size := e.op.volume.Size
+	if size == nil || err == nil && size.Retry == nil {
+		return err
+	}
+	var next *retry.State
+	if err != nil {
+		next = size.Retry.After(retry.Failure{Err: err, Time: e.op.cfg.now()})
+	}
+	e.changeSize(func(s *record.Size) { s.Retry = next })
+	if err != nil {
+		e.op.events.failed(e.op.about(nil), size.Retry, next)
 	}
 	return err
 }
 
-func (j *job) growStorage() error {
-	m, want := j.m, j.v.Size.Requested
-	p, err := pluginAs[volume.Expandable](j)
+func (e expansion) growStorage() error {
+	op := e.op
+	v := op.volume
+	plugin, err := pluginAs[volume.Expandable](op.task)
 	if err != nil {
 		return err
 	}
+	want := v.Size.Requested
 	var got volume.ExpandVolumeResult
-	err = j.call("expand", nil, j.use.Spec.Secrets.Expand, func(ctx context.Context, secret volume.Secret) (err error) {
-		got, err = p.ExpandVolume(ctx, volume.ExpandVolumeRequest{Spec: j.use.Spec, Size: want, Secret: secret})
-		if got.Size = cmp.Or(got.Size, want); err == nil && got.Size < want {
+	err = op.step("expand", nil, op.usage.Spec.Secrets.Expand, func(ctx context.Context, secret volume.Secret) (err error) {
+		got, err = plugin.ExpandVolume(ctx, volume.ExpandVolumeRequest{Spec: op.usage.Spec, Size: want, Secret: secret})
+		got.Size = cmp.Or(got.Size, want)
+		if err == nil && got.Size < want {
 			return fmt.Errorf("the driver answered with %d bytes, and %d were asked for", got.Size, want)
 		}
 		return err
@@ -244,88 +249,87 @@ func (j *job) growStorage() error {
 	if err != nil {
 		return err
 	}
-	j.setSize(func(s *size) { s.Confirmed, s.NodeOwed = got.Size, s.NodeOwed || got.NodeExpand })
-	m.locked(func() {
-		if a := m.owners[j.v.key]; a != nil {
-			a.Spec = a.Spec.Clone()
-			a.Spec.Capacity = got.Size
-			m.saveAsset(a, j.v)
-		}
+	e.changeSize(func(s *record.Size) {
+		s.Confirmed = got.Size
+		s.NodeOwed = s.NodeOwed || got.NodeExpand
+	})
+	e.assets.volumeGrew(v.key, v.Size)
+	return nil
+}
+
+// growFilesystem makes the filesystem follow, if that is owed and the kernel shows a mount to do it through.
+func (e expansion) growFilesystem() error {
+	op := e.op
+	size := op.volume.Size
+	if !size.FilesystemOwed() || size.Deferred {
+		return nil
+	}
+	path, err := e.mountToGrowThrough()
+	if errors.Is(err, kernel.ErrGone) {
+		return nil // an Acquire or a repair comes first
+	}
+	if err != nil {
+		return err
+	}
+	plugin, err := pluginAs[volume.Expandable](op.task)
+	if err != nil {
+		return err
+	}
+	err = op.step("node-expand", nil, op.usage.Spec.Secrets.NodeExpand, func(ctx context.Context, secret volume.Secret) error {
+		return plugin.NodeExpand(ctx, volume.NodeExpandRequest{
+			Spec:        op.usage.Spec,
+			Path:        op.root.Abs(path),
+			StagingPath: op.stagingPath(),
+			Attachment:  op.attachment(),
+			Size:        size.Confirmed,
+			Secret:      secret,
+		})
+	})
+	deferred := errors.Is(err, volume.ErrConflict)
+	if err != nil && !deferred {
+		return err
+	}
+	e.changeSize(func(s *record.Size) {
+		s.NodeOwed = deferred
+		s.Deferred = deferred
 	})
 	return nil
 }
 
-// growOnNode makes the filesystem follow, if that is owed and the kernel shows a mount to do it through.
-func (j *job) growOnNode() error {
-	v := j.v
-	if v.Size == nil || !v.Size.NodeOwed || v.Size.Deferred {
-		return nil
+// mountToGrowThrough returns the staging path or a writable target that is intact, or kernel.ErrGone.
+func (e expansion) mountToGrowThrough() (string, error) {
+	op := e.op
+	v := op.volume
+	if growsAtStaging(v.Stage, op.usage.Spec) {
+		_, err := op.check(v.Staging, v.Stage)
+		return v.Staging, err
 	}
-	var h *holder
-	var atStaging bool
-	j.m.locked(func() { h, atStaging = v.rival(v.expandsThrough), v.expandsAtStaging() })
-	req := volume.NodeExpandRequest{Spec: j.use.Spec, StagingPath: j.stagingPath(), Attachment: j.attachment(), Size: v.Size.Confirmed}
-	_, err := j.check(v.Staging, v.Stage)
-	switch {
-	case atStaging:
-		req.Path = req.StagingPath
-	case h == nil:
-		return nil
-	case err == nil:
-		req.Path = j.m.abs(h.Target)
-		_, err = j.check(h.Target, h.Publish)
+	holders := op.table.holdersOf(v, v.growsThroughLocked)
+	if len(holders) == 0 {
+		return "", kernel.ErrGone
 	}
-	if errors.Is(err, errGone) {
-		return nil // the repair comes first
+	if _, err := op.check(v.Staging, v.Stage); err != nil {
+		return "", err
 	}
-	p, lacking := pluginAs[volume.Expandable](j)
-	if err := cmp.Or(err, lacking); err != nil {
-		return err
-	}
-	err = j.call("node-expand", nil, j.use.Spec.Secrets.NodeExpand, func(ctx context.Context, secret volume.Secret) error {
-		req.Secret = secret
-		return p.NodeExpand(ctx, req)
-	})
-	if deferred := errors.Is(err, volume.ErrConflict); err == nil || deferred {
-		j.setSize(func(s *size) { s.NodeOwed, s.Deferred = deferred, deferred })
-		return nil
-	}
-	return err
+	h := slices.MinFunc(holders, func(a, b *holder) int { return compareHolders(Holder(a.HolderID), Holder(b.HolderID)) })
+	_, err := op.check(h.Target, h.Publish)
+	return h.Target, err
 }
 
-// followSize is growOnNode for a mount that has just been made. A volume at its
-// old size is better than none, so a failure is only recorded, for Reconcile.
-func (j *job) followSize(afresh bool) {
-	if s := j.v.Size; s != nil && s.NodeOwed {
-		if afresh && s.Deferred {
-			j.setSize(func(s *size) { s.Deferred = false })
-		}
-		_ = j.reportSize(j.growOnNode())
-	}
+func growsAtStaging(stage record.Step, spec *volume.Spec) bool {
+	return stage.State == record.Done && stage.Mounted && !spec.Block && !spec.ReadOnly
 }
 
-// Modify gives a volume the parameters of an attributes class. It records nothing: after an error, repeat it.
-func (m *Manager) Modify(ctx context.Context, spec *volume.Spec, attributesClass string) (err error) {
-	defer func() { err = failure("modify", label(spec), err) }()
-	s, err := m.subject(ctx, spec, capability.Modify)
-	if err != nil {
-		return err
+// growsThroughLocked reports whether h's mount lets the filesystem grow.
+func (v *volumeEntry) growsThroughLocked(h *holder) bool {
+	published := !isReleasing(h) && h.Publish.State == record.Done
+	return published && (!h.Options.ReadOnly || growsAtStaging(v.Stage, v.Usage.Spec))
+}
+
+// canGrowLocked reports whether the volume is owed growth that it can have now.
+func (v *volumeEntry) canGrowLocked() bool {
+	if v.Size.StorageOwed() {
+		return !v.Size.Offline || v.Down
 	}
-	class, err := m.scope(ctx).Catalog.AttributesClass(attributesClass, s.use.Plugin)
-	if err != nil {
-		return volume.Refuse(err)
-	}
-	secret := cmp.Or(s.use.Spec.Secrets.Modify, s.use.Spec.Secrets.Expand) // as with Kubernetes' resizer
-	v := m.pinKey(s.key)
-	defer m.locked(func() { m.unpin(v) })
-	return m.run(ctx, v, func(j *job) error {
-		j.use = s.use
-		p, err := pluginAs[volume.Modifiable](j)
-		if err != nil {
-			return err
-		}
-		return j.call("modify", nil, secret, func(ctx context.Context, secret volume.Secret) error {
-			return p.ModifyVolume(ctx, volume.ModifyVolumeRequest{Spec: s.use.Spec, MutableParameters: class.Parameters, Secret: secret})
-		})
-	})
+	return v.Size.FilesystemOwed() && !v.Size.Deferred && v.findHolderLocked(v.growsThroughLocked) != nil
 }

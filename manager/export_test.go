@@ -5,12 +5,12 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/volkit/volkit/internal/store"
+	"github.com/volkit/volkit/manager/internal/record"
 )
 
 const (
-	NoteLife      = noteLife
-	FormatVersion = formatVersion
+	NoteLife      = lateMountWindow
+	FormatVersion = record.FormatVersion
 )
 
 // WithHooks returns cfg with its clock and the wrapper of its commits and calls replaced, where they are not nil.
@@ -21,21 +21,22 @@ func WithHooks(cfg Config, now func() time.Time, around func(what string, do fun
 
 // Records counts the volumes that m keeps a record of, in use or not.
 func Records(m *Manager) (n int) {
-	m.locked(func() { n = len(m.volumes) })
+	m.volumes.each(func(*volumeEntry) { n++ })
 	return n
 }
 
 // EditAsset changes the stored record of an asset, as an earlier release might have written it.
 func EditAsset(m *Manager, kind AssetKind, name string, edit func(record map[string]json.RawMessage)) error {
-	key := store.Key{Bucket: assetsBucket, Name: assetName(kind, name)}
-	record := map[string]json.RawMessage{}
-	var err error
-	m.locked(func() {
-		err = json.Unmarshal(change(key.Bucket, key.Name, &m.assets[key.Name].assetRecord, false).Value, &record)
-	})
+	rec, _ := m.provisioner.find(record.Kind(kind), name)
+	change := record.SetAsset(record.AssetName(rec.Kind, name), &rec)
+	keys := map[string]json.RawMessage{}
+	err := json.Unmarshal(change.Value, &keys)
 	if err != nil {
 		return err
 	}
-	edit(record)
-	return m.store.Wait(context.Background(), m.store.Write(change(key.Bucket, key.Name, &record, false)))
+	edit(keys)
+	if change.Value, err = json.Marshal(keys); err != nil {
+		return err
+	}
+	return m.db.Wait(context.Background(), m.db.Write(change))
 }

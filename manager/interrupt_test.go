@@ -236,9 +236,13 @@ func (p *copier) CancelCopy(context.Context, string) (bool, error) {
 
 func TestACopyOutlastsTheStepTimeoutUntilItEndsOrIsCancelled(t *testing.T) {
 	for name, end := range map[string]func(*rig, *copier) error{
-		"finished": func(_ *rig, p *copier) error { close(p.finish); return nil },
-		"deleted":  func(r *rig, _ *copier) error { return r.DeleteSnapshot(soon(t), "s") },
-		"forced":   func(r *rig, _ *copier) error { return r.Release(soon(t), "a", "data", manager.Force()) },
+		"finished": func(r *rig, p *copier) error {
+			close(p.finish)
+			_, err := r.WaitSnapshot(soon(t), "s")
+			return err
+		},
+		"deleted": func(r *rig, _ *copier) error { return r.DeleteSnapshot(soon(t), "s") },
+		"forced":  func(r *rig, _ *copier) error { return r.Release(soon(t), "a", "data", manager.Force()) },
 	} {
 		r := provisioningRig(t, nil)
 		spec := r.create("data")

@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"path"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/volkit/volkit/manager/internal/oplock"
+	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -31,17 +33,17 @@ type Report struct {
 const (
 	// passWidth is how many volumes of one plugin a pass works on at once.
 	passWidth = 32
-	// passPatience is how long a volume counts against passWidth, so that hung ones hold up no others.
-	passPatience = 250 * time.Millisecond
+	// slotTimeout is how long a volume counts against passWidth, so that hung ones hold up no others.
+	slotTimeout = 250 * time.Millisecond
 	// maxReportedErrors keeps a pass's error readable. Report.Remaining has the rest.
 	maxReportedErrors = 8
 )
 
-// pass is one walk over the volumes.
+// pass is one walk over the volumes and the unfinished assets, by Reconcile, Prune, Audit or Run.
 type pass struct {
 	m *Manager
-	// turnWait is how long to wait for a volume that is busy, before leaving it to its present job.
-	turnWait time.Duration
+	// lockWait is how long to wait for a volume that is busy, before leaving it to its present operation.
+	lockWait time.Duration
 	running  sync.WaitGroup
 
 	mu     sync.Mutex
@@ -49,42 +51,25 @@ type pass struct {
 	errs   []error
 }
 
-// subjects yields what a pass can work on: the volumes, and the stand-ins of unfinished assets. It needs m.mu.
-func (m *Manager) subjects(yield func(*vol) bool) {
-	for _, v := range m.volumes {
-		if !yield(v) {
-			return
-		}
-	}
-	for a := range m.unfinished {
-		if a.Phase != StateDamaged && !yield(a.v) {
-			return
-		}
-	}
-}
+func newPass(m *Manager, lockWait time.Duration) *pass { return &pass{m: m, lockWait: lockWait} }
 
-// start runs work on each volume that matches, and returns when the last has begun. match runs under m.mu.
-func (p *pass) start(ctx context.Context, match func(*vol) bool, work func(*job) error) {
-	byPlugin := map[string][]*vol{}
-	p.m.locked(func() {
-		for v := range p.m.subjects {
-			if match(v) {
-				p.m.pin(v)
-				byPlugin[v.Use.Plugin] = append(byPlugin[v.Use.Plugin], v)
-			}
-		}
-	})
+// visits is the work of a pass, by plugin.
+type visits map[string][]func()
+
+// start runs the visits, and returns when the last has begun.
+func (p *pass) start(all visits) {
 	var starting sync.WaitGroup
-	for _, volumes := range byPlugin {
+	for _, ofPlugin := range all {
 		starting.Go(func() {
 			slots := make(chan struct{}, passWidth)
-			for _, v := range volumes {
+			for _, visit := range ofPlugin {
 				slots <- struct{}{}
+				free := sync.OnceFunc(func() { <-slots })
 				p.running.Go(func() {
-					patience := time.AfterFunc(passPatience, func() { <-slots })
-					if p.visit(ctx, v, work); patience.Stop() {
-						<-slots
-					}
+					timeout := time.AfterFunc(slotTimeout, free)
+					visit()
+					timeout.Stop()
+					free()
 				})
 			}
 		})
@@ -92,30 +77,77 @@ func (p *pass) start(ctx context.Context, match func(*vol) bool, work func(*job)
 	starting.Wait()
 }
 
-// visit unpins v.
-func (p *pass) visit(ctx context.Context, v *vol, work func(*job) error) {
-	defer p.m.locked(func() { p.m.unpin(v) })
+// reconcile starts work on the volumes and the unfinished assets whose schedule matches.
+func (p *pass) reconcile(ctx context.Context, match func(schedule) bool) {
+	m := p.m
+	all := p.volumeVisits(ctx, func(v *volumeEntry) bool {
+		return hasRecord(v) && match(v.scheduleLocked(m.cfg.GracePeriod))
+	}, m.reconcileVolume)
+	for a, s := range m.provisioner.schedules() {
+		if match(s) {
+			all[a.Plugin] = append(all[a.Plugin], func() { p.visitAsset(ctx, a) })
+		}
+	}
+	p.start(all)
+}
+
+func hasRecord(v *volumeEntry) bool { return v.stateLocked() != volumeAbsent }
+
+// volumeVisits pins each volume that matches, until its visit. match is called under the table's mutex.
+func (p *pass) volumeVisits(ctx context.Context, match func(*volumeEntry) bool, work func(*operation) error) visits {
+	all := visits{}
+	for plugin, volumes := range p.m.volumes.pinMatching(match) {
+		for _, v := range volumes {
+			all[plugin] = append(all[plugin], func() { p.visitVolume(ctx, v, work) })
+		}
+	}
+	return all
+}
+
+// tryTask returns nil if the lock stays busy. What needs work then shows as remaining.
+func (p *pass) tryTask(ctx context.Context, lock *oplock.Lock) *task {
 	if ctx.Err() != nil {
+		return nil
+	}
+	wait, cancel := context.WithTimeout(ctx, p.lockWait)
+	defer cancel()
+	t, _ := p.m.startTask(ctx, wait, lock, oplock.Claim{})
+	return t
+}
+
+func (p *pass) visitVolume(ctx context.Context, v *volumeEntry, work func(*operation) error) {
+	defer p.m.volumes.unpin(v)
+	t := p.tryTask(ctx, &v.lock)
+	if t == nil {
 		return
 	}
-	waiting, cancel := context.WithTimeout(ctx, p.turnWait)
-	j, err := p.m.takeTurn(waiting, v)
-	if cancel(); err != nil {
-		return // if it needs work, it shows as remaining
-	}
-	j.caller = ctx
-	err = j.run(func(j *job) error {
-		err := work(j)
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.report.Repaired = append(p.report.Repaired, j.repaired...)
-		p.report.Released = append(p.report.Released, j.released...)
-		p.report.Leftovers = append(p.report.Leftovers, j.leftovers...)
-		return err
+	usage := p.m.volumes.readVolume(v).usage
+	err := p.m.runOperation(t, v, func(op *operation) error {
+		err := work(op)
+		p.add(op.report)
+		return cmp.Or(err, op.abandoned)
 	})
 	if err != nil {
-		p.fail(fmt.Errorf("%s %q: %w", j.use.Plugin, j.use.Spec.Handle, err))
+		p.fail(fmt.Errorf("%s %q: %w", usage.Plugin, usage.Spec.Handle, err))
 	}
+}
+
+func (p *pass) visitAsset(ctx context.Context, a *asset) {
+	t := p.tryTask(ctx, &a.lock)
+	if t == nil {
+		return
+	}
+	if err := p.m.provisioner.runOperation(t, a, false); err != nil {
+		p.fail(fmt.Errorf("%s %q: %w", a.Plugin, a.Name, err))
+	}
+}
+
+func (p *pass) add(r Report) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.report.Repaired = append(p.report.Repaired, r.Repaired...)
+	p.report.Released = append(p.report.Released, r.Released...)
+	p.report.Leftovers = append(p.report.Leftovers, r.Leftovers...)
 }
 
 func (p *pass) fail(err error) {
@@ -124,75 +156,68 @@ func (p *pass) fail(err error) {
 	p.errs = append(p.errs, err)
 }
 
-// orphans starts a job on each directory that belongs to no volume. Only with tidy does it remove empty ones.
-func (p *pass) orphans(ctx context.Context, tidy bool) {
+// checkDrivers starts a ping of each plugin that has a volume up.
+func (p *pass) checkDrivers(ctx context.Context) {
+	inUse := map[string]bool{}
+	p.m.volumes.each(func(v *volumeEntry) {
+		if !v.Down {
+			inUse[v.Usage.Plugin] = true
+		}
+	})
+	for plugin := range inUse {
+		p.running.Go(func() { p.m.ping(ctx, plugin) })
+	}
+}
+
+// sweepOrphans starts a sweep of each directory that belongs to no volume, and forgets the leftovers that have gone.
+func (p *pass) sweepOrphans(ctx context.Context, removeEmpty bool) {
 	m := p.m
-	entries, err := os.ReadDir(m.abs(volumesDir))
+	dirs, err := m.root.List(record.VolumesDir)
 	if err != nil {
 		p.fail(err)
 	}
-	orphans := map[*vol]bool{}
-	var known []string
-	m.locked(func() {
-		for _, entry := range entries {
-			if m.volumes[entry.Name()] == nil {
-				v := m.volume(entry.Name())
-				orphans[v] = true
-				m.pin(v)
-			}
+	var orphans []func()
+	for _, dir := range dirs {
+		v := m.volumes.pin(path.Base(dir))
+		if m.volumes.readVolume(v).state != volumeAbsent {
+			m.volumes.unpin(v)
+			continue
 		}
-		for recorded := range m.leftovers {
-			known = append(known, recorded)
-		}
-	})
-	if len(orphans) > 0 {
-		p.start(ctx, func(v *vol) bool { return orphans[v] }, func(j *job) error { j.tidy = tidy; return j.orphan() })
+		orphans = append(orphans, func() {
+			p.visitVolume(ctx, v, func(op *operation) error { return sweep{teardown: teardown{op}, removeEmpty: removeEmpty}.orphan() })
+		})
 	}
-	m.locked(func() {
-		for v := range orphans {
-			m.unpin(v)
-		}
-	})
-	for _, recorded := range known {
-		if info, err := m.inspect(recorded); err == nil && info.Kind == mount.Missing {
-			m.locked(func() { m.setLeftover(recorded, false) })
+	known := m.volumes.leftoverPaths()
+	p.start(visits{"": orphans})
+	for _, leftover := range known {
+		info, err := m.root.Inspect(leftover)
+		if err == nil && info.Kind == mount.Missing {
+			m.volumes.setLeftover(leftover, false)
 		}
 	}
 }
 
-// finish waits for the jobs, or for ctx, and sums up.
+// finish waits for the visits, which end with ctx, and sums up.
 func (p *pass) finish(ctx context.Context, op string) (Report, error) {
 	p.running.Wait()
 	p.mu.Lock()
-	r := Report{Repaired: slices.Clone(p.report.Repaired), Released: slices.Clone(p.report.Released), Leftovers: slices.Clone(p.report.Leftovers)}
-	errs := slices.Clone(p.errs)
-	p.mu.Unlock()
-	p.m.locked(func() {
-		for _, v := range p.m.volumes {
-			if _, needed := p.m.due(v); needed || v.Damaged {
-				r.Remaining = append(r.Remaining, p.m.volumeStatus(v, nil))
-			}
-		}
-		for a := range p.m.unfinished {
-			if a.waiting == 0 {
-				r.Unfinished = append(r.Unfinished, a.status())
-			}
-		}
-	})
-	slices.SortFunc(r.Unfinished, compareAssets)
-	slices.SortFunc(r.Repaired, compareHolders)
-	slices.SortFunc(r.Released, compareHolders)
-	slices.SortFunc(r.Remaining, compareVolumes)
-	slices.Sort(r.Leftovers)
-	slices.SortFunc(errs, func(a, b error) int { return cmp.Compare(a.Error(), b.Error()) })
+	defer p.mu.Unlock() // an operation that outlives its visit may still add to the report
+	r := Report{
+		Repaired:   slices.SortedFunc(slices.Values(p.report.Repaired), compareHolders),
+		Released:   slices.SortedFunc(slices.Values(p.report.Released), compareHolders),
+		Leftovers:  slices.Sorted(slices.Values(p.report.Leftovers)),
+		Unfinished: p.m.provisioner.list(func(a *asset) bool { return a.Phase != record.Ready && a.callers == 0 }),
+		Remaining: p.m.volumeStatuses(nil, func(v *volumeEntry) bool {
+			return v.Damaged || v.scheduleLocked(p.m.cfg.GracePeriod).needed
+		}),
+	}
+	errs := slices.SortedFunc(slices.Values(p.errs), func(a, b error) int { return cmp.Compare(a.Error(), b.Error()) })
 	if more := len(errs) - maxReportedErrors; more > 0 {
 		errs = append(errs[:maxReportedErrors], fmt.Errorf("and %d more", more))
 	}
-	if err := p.m.usable(ctx); err != nil {
-		errs = append(errs, err)
-	}
-	if len(errs) == 0 {
+	err := errors.Join(append(errs, p.m.checkOpen(ctx))...)
+	if err == nil {
 		return r, nil
 	}
-	return r, &volume.Error{Op: op, Err: errors.Join(errs...)}
+	return r, &volume.Error{Op: op, Err: err}
 }

@@ -3,13 +3,10 @@ package manager
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
 	"time"
 
+	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/mount"
-	"github.com/volkit/volkit/volume"
 )
 
 // Reconcile compares every record with the kernel. It repairs holders whose mount is gone or
@@ -18,175 +15,63 @@ import (
 //
 // The error joins the attempts that failed. The report is valid with or without one.
 func (m *Manager) Reconcile(ctx context.Context) (Report, error) {
-	p := &pass{m: m, turnWait: m.cfg.ProbeTimeout}
-	if m.usable(ctx) == nil {
-		p.everything(ctx, func(*vol) bool { return true })
+	p := newPass(m, m.cfg.ProbeTimeout)
+	if m.checkOpen(ctx) == nil {
+		p.checkDrivers(ctx)
+		p.sweepOrphans(ctx, false)
+		p.reconcile(ctx, func(schedule) bool { return true })
 	}
 	return p.finish(ctx, "reconcile")
 }
 
-func (p *pass) everything(ctx context.Context, match func(*vol) bool) {
-	p.ping(ctx)
-	p.orphans(ctx, false)
-	p.start(ctx, func(v *vol) bool { return (v.asset != nil || !v.absent()) && match(v) }, (*job).reconcile)
-}
-
-// ping lets Status name a driver that is down, although intact volumes never call it.
-func (p *pass) ping(ctx context.Context) {
-	m, used := p.m, map[string]bool{}
-	m.locked(func() {
-		for _, v := range m.volumes {
-			used[v.Use.Plugin] = used[v.Use.Plugin] || !v.Down
-		}
-	})
-	for _, plugin := range m.plugins.Plugins() {
-		name := plugin.GetPluginName()
-		if pinger, ok := plugin.(volume.Pinger); ok && used[name] {
-			p.running.Go(func() {
-				_, err := askPlugin(ctx, m.cfg.ProbeTimeout, func(ctx context.Context) (struct{}, error) { return struct{}{}, pinger.Ping(ctx) })
-				m.locked(func() {
-					if delete(m.unreachable, name); err != nil && ctx.Err() == nil {
-						m.unreachable[name] = fmt.Sprintf("driver %q is not ready: %v", name, err)
-					}
-				})
-			})
-		}
-	}
-}
-
-func (j *job) reconcile() error {
-	m, v := j.m, j.v
-	if v.asset != nil {
-		return j.advance(false)
-	}
+// reconcileVolume does all that one volume is owed: first what takes mounts away, then what brings them back.
+func (m *Manager) reconcileVolume(op *operation) error {
+	v := op.volume
 	now := m.cfg.now()
-	var idle bool
-	m.locked(func() {
-		for _, h := range v.holders {
-			if h.Phase == StateAcquiring && h.waiting == 0 && !now.Before(h.Since.Add(m.cfg.GracePeriod)) {
-				m.dismiss(h)
+	m.volumes.releaseExpired(v, now.Add(-m.cfg.GracePeriod))
+	errs := []error{teardown{op}.finishReleases()}
+	if op.usage.Plugin != "" { // otherwise the record is lost, and only an Acquire can say what to mount
+		errs = append(errs, op.eachReadyHolder(op.ensureMounted, func(h *holder, err error) {
+			op.recordResult(h, err)
+			if noAnswer(err) { // the other holders would only wait for the driver too
+				op.owner.Cancel(err)
 			}
-		}
-	})
-	errs := []error{j.drain()}
-	if j.use.Plugin != "" {
-		var err error
-		for _, h := range j.holders(StateReady) {
-			// One timeout is enough for all the holders of a volume.
-			if !v.Stage.Mounted || !errors.Is(err, mount.ErrHung) {
-				err = j.raise(h)
-			}
-			if j.report(h, err); unanswered(err) {
-				j.cancel(err)
-			}
-			errs = append(errs, err)
-		}
+		}))
 	}
-	if m.locked(func() { idle = v.idle() }); !idle { // otherwise drain has swept
-		_, err := j.sweep()
-		j.report(nil, err)
+	if !m.volumes.readVolume(v).idle { // otherwise the teardown has swept
+		_, err := sweep{teardown: teardown{op}}.run()
+		op.recordResult(nil, err)
 		errs = append(errs, err)
 	}
-	err := errors.Join(append(errs, j.grow())...)
+	errs = append(errs, expansion{op: op, assets: m.provisioner}.resume())
+	err := errors.Join(errs...)
 	if err == nil {
-		m.locked(func() {
-			before := len(v.Former)
-			v.Former = slices.DeleteFunc(v.Former, func(f former) bool { return now.After(f.Until) && (v.Down || !f.Miscounted) })
-			v.dirty = v.dirty || len(v.Former) != before
-		})
+		m.volumes.expireFormer(v, now)
 	}
 	return err
 }
 
-// Prune releases the holders of every workload for which alive returns false; an error
-// from alive means keep. It spares holders acquired since it began, so it is safe while
-// workloads start, if each counts as alive from before its first Acquire. It also removes leftovers that are empty.
-//
-// alive is called once per workload, one at a time. The results are as for Reconcile.
-func (m *Manager) Prune(ctx context.Context, alive func(ctx context.Context, workload string) (bool, error)) (Report, error) {
-	if alive == nil {
-		return Report{}, failure("prune", "", refusef(volume.ErrInvalid, "alive is nil: pass a function that says which workloads exist"))
-	}
-	p := &pass{m: m, turnWait: m.cfg.ProbeTimeout}
-	var began uint64
-	var workloads []string
-	m.locked(func() { began, workloads = m.tick, slices.Collect(maps.Keys(m.workloads)) })
-	slices.Sort(workloads)
-	for _, workload := range workloads {
-		if m.usable(ctx) != nil {
-			break
+// eachReadyHolder calls do and then result for each. When a mount that they all share hangs, one timeout serves for the rest.
+func (op *operation) eachReadyHolder(do func(*holder) error, result func(*holder, error)) error {
+	var errs []error
+	var err error
+	for _, h := range op.table.holdersOf(op.volume, isReady) {
+		if !op.volume.Stage.Mounted || !errors.Is(err, mount.ErrHung) {
+			err = do(h)
 		}
-		if ok, err := alive(ctx, workload); err != nil {
-			p.fail(fmt.Errorf("keeping workload %q: %w", workload, err))
-		} else if !ok {
-			m.locked(func() {
-				for h := range m.workloads[workload].all {
-					if h.touched <= began && h.waiting == 0 {
-						m.dismiss(h)
-					}
-				}
-			})
-		}
+		result(h, err)
+		errs = append(errs, err)
 	}
-	if m.usable(ctx) == nil {
-		p.orphans(ctx, true)
-		p.start(ctx, func(v *vol) bool { return !v.absent() }, (*job).prune)
-	}
-	return p.finish(ctx, "prune")
+	return errors.Join(errs...)
 }
 
-func (j *job) prune() error {
-	j.tidy = true
-	v := j.v
-	strays, err := j.sweep()
-	if err != nil {
-		return err
-	}
-	// A damaged volume is given up once the kernel shows that its unknown holders have gone.
-	var damaged bool
-	if j.m.locked(func() { damaged = v.Damaged && v.idle() }); damaged && !slices.ContainsFunc(strays, func(s stray) bool { return s.mounted }) {
-		staging, err := j.m.inspect(v.Staging)
-		if err != nil {
-			return err
-		}
-		j.update(nil, func() {
-			if v.Use.Plugin == "" && !staging.Mounted {
-				v.Attach, v.Stage, v.Damaged = step{}, step{}, false
-			}
-			v.Damaged = v.Damaged && v.Use.Plugin == ""
-		})
-	}
-	return j.drain()
-}
-
-// due says whether v needs work, and from when it is worth trying. It needs m.mu.
-func (m *Manager) due(v *vol) (at time.Time, needed bool) {
-	need := func(from time.Time) {
-		if !needed || from.Before(at) {
-			at, needed = from, true
-		}
-	}
-	if a := v.asset; a != nil {
-		return a.due()
-	}
-	if from, growing := v.sizeDue(); growing {
-		need(from)
-	}
-	if v.Trouble != nil {
-		need(v.Trouble.retryAt)
-	} else if len(v.holders) == 0 && !v.Down {
-		need(time.Time{})
-	}
+// releaseExpired begins the release of v's failed acquires that nobody has repeated since cutoff.
+func (t *volumeTable) releaseExpired(v *volumeEntry, cutoff time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	for _, h := range v.holders {
-		switch {
-		case h.waiting > 0:
-		case h.Phase == StateAcquiring:
-			need(h.Since.Add(m.cfg.GracePeriod))
-		case h.Trouble != nil:
-			need(h.Trouble.retryAt)
-		case h.Phase == StateReleasing:
-			need(time.Time{})
+		if h.Phase == record.Acquiring && h.acquirers == 0 && !h.Since.After(cutoff) {
+			t.beginReleaseLocked(h)
 		}
 	}
-	return at, needed
 }

@@ -3,15 +3,16 @@ package manager
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"go.uber.org/zap"
 
-	"github.com/volkit/volkit/internal/store"
+	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/manager/internal/oplock"
+	"github.com/volkit/volkit/manager/internal/record"
+	"github.com/volkit/volkit/volume"
 )
 
 // Release ends a holder. The volume is unpublished for it, and unstaged and detached if it was
@@ -22,18 +23,18 @@ import (
 func (m *Manager) Release(ctx context.Context, workload, name string, opts ...ReleaseOption) error {
 	err := cmp.Or(checkName("workload", workload), checkName("name", name))
 	if err == nil {
-		err = m.release(ctx, workload, name, opts)
+		err = m.release(ctx, record.HolderID{Workload: workload, Name: name}, applyOptions(opts).force)
 	}
-	return failure("release", fmt.Sprintf("%.128s/%.128s", workload, name), err)
+	return opError("release", workload+"/"+name, err)
 }
 
 // ReleaseWorkload is Release for every holder of a workload. One failure does not stop the others.
 func (m *Manager) ReleaseWorkload(ctx context.Context, workload string, opts ...ReleaseOption) error {
 	err := checkName("workload", workload)
 	if err == nil {
-		err = m.release(ctx, workload, "", opts)
+		err = m.release(ctx, record.HolderID{Workload: workload}, applyOptions(opts).force)
 	}
-	return failure("release", fmt.Sprintf("%.128s", workload), err)
+	return opError("release", workload, err)
 }
 
 // ReleaseOption adjusts a release or a delete.
@@ -51,177 +52,97 @@ func applyOptions(opts []ReleaseOption) (o releaseOptions) {
 	return o
 }
 
-// release takes every holder of the workload if name is empty.
-func (m *Manager) release(ctx context.Context, workload, name string, opts []ReleaseOption) error {
-	if m.ctx.Err() != nil {
-		return m.usable(ctx)
+// release takes every holder of the workload if id has no name.
+func (m *Manager) release(ctx context.Context, id record.HolderID, force bool) error {
+	if m.closed() {
+		return volume.Refuse(ErrClosed)
 	}
-	o := applyOptions(opts)
-	m.mu.Lock()
-	if o.force {
-		m.revive(func(h Holder) bool { return h.Workload == workload && (name == "" || h.Name == name) })
-	}
-	var holders []*holder
-	if h := m.holder(Holder{workload, name}); h != nil {
-		holders = []*holder{h}
-	} else if name == "" {
-		holders = sortedHolders(m.workloads[workload].all)
-	}
-	for _, h := range holders {
-		m.dismiss(h)
-		m.pin(h.v)
-	}
-	for _, h := range holders {
-		if o.force {
-			h.v.interrupt()
-		}
-	}
-	dismissed := m.dismissed
-	m.mu.Unlock()
+	holders, lastIntent := m.volumes.beginRelease(id, force)
 	switch len(holders) {
 	case 0: // it may be gone from memory only, if the disk is full
-		return owing(m.store.Wait(context.WithoutCancel(ctx), dismissed))
+		return verdict.HadEffect(m.db.Wait(context.WithoutCancel(ctx), lastIntent))
 	case 1:
-		return m.finish(ctx, holders[0], o)
+		return m.finishRelease(ctx, holders[0], force)
 	}
 	errs := make([]error, len(holders))
 	var wg sync.WaitGroup
 	for i, h := range holders {
 		wg.Go(func() {
-			if err := m.finish(ctx, h, o); err != nil {
+			if err := m.finishRelease(ctx, h, force); err != nil {
 				errs[i] = fmt.Errorf("%q: %w", h.Name, err)
 			}
 		})
 	}
 	wg.Wait()
-	return owing(errors.Join(errs...))
+	return verdict.HadEffect(errors.Join(errs...))
 }
 
-// dismiss records that h is to go. It needs m.mu.
-func (m *Manager) dismiss(h *holder) {
-	if h.Phase != StateReleasing {
-		if h.Trouble != nil {
-			h.Trouble = &trouble{Cause: h.Trouble.Error}
+// beginRelease queues the intent to release the holders that id names, and returns them with their volumes pinned.
+func (t *volumeTable) beginRelease(id record.HolderID, force bool) (holders []*holder, lastIntent record.Ticket) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	named := func(other record.HolderID) bool {
+		return other.Workload == id.Workload && (id.Name == "" || other.Name == id.Name)
+	}
+	if force {
+		t.reviveLocked(named)
+	}
+	if id.Name == "" {
+		holders = sortedHolders(t.holders[id.Workload])
+	} else if h := t.holderLocked(id); h != nil {
+		holders = []*holder{h}
+	}
+	for _, h := range holders {
+		t.beginReleaseLocked(h)
+		h.volume.pins++
+	}
+	if force {
+		for _, h := range holders {
+			h.volume.interruptLocked()
 		}
-		h.Phase = StateReleasing
-		h.v.touch(h)
-		m.dismissed = m.save(h.v)
 	}
+	return holders, t.lastRelease
 }
 
-// awaitDismissal waits until the intent to release h is on disk. A full disk must not stop an unmount,
-// so if that fails the record is marked instead, lest the next Open take h for a live holder.
-func (m *Manager) awaitDismissal(ctx context.Context, h *holder) {
-	var ticket uint64
-	m.locked(func() { ticket = h.ticket })
-	if m.store.Wait(ctx, ticket) == nil || ctx.Err() != nil {
-		return
-	}
-	key := store.Key{Bucket: volumesBucket}
-	var releasing bool
-	m.locked(func() {
-		key.Name = m.recordName(h.v) + "/" + h.key()
-		releasing = h.Phase == StateReleasing
-	})
-	if !releasing {
-		return
-	}
-	if err := m.store.Mark(ticket, key); err != nil {
-		m.log.Warn("the release cannot be recorded: repeat it once the root can be written", zap.Stringer("holder", h.Holder), zap.Error(err))
-	}
-}
-
-// asReleasing amends the record of a holder that awaitDismissal has marked.
-func asReleasing(c store.Change) []byte {
-	var rec holderRecord
-	if json.Unmarshal(c.Value, &rec) != nil {
-		return c.Value
-	}
-	rec.Phase = StateReleasing
-	return change(c.Bucket, c.Name, &rec, false).Value
-}
-
-// finish tears down a holder after dismiss, and unpins its volume.
-func (m *Manager) finish(ctx context.Context, h *holder, o releaseOptions) (err error) {
+// finishRelease tears a holder down after beginRelease, and unpins its volume.
+func (m *Manager) finishRelease(ctx context.Context, h *holder, force bool) (err error) {
 	defer func() {
-		if m.locked(func() { m.unpin(h.v) }); err != nil {
-			m.nudge()
+		m.volumes.unpin(h.volume)
+		if err != nil {
+			m.events.wakeRun()
 		}
 	}()
-	m.awaitDismissal(ctx, h)
-	if ctx.Err() != nil {
-		return ctx.Err()
+	m.awaitReleaseIntent(ctx, m.volumes, h)
+	if err := ctx.Err(); err != nil {
+		return err
 	}
-	return owing(m.run(ctx, h.v, func(j *job) error {
-		if !o.force {
-			return j.release(h)
-		}
-		m.locked(func() { j.forced = true })
-		return j.force(h)
-	}))
+	if force {
+		err = m.operate(ctx, h.volume, oplock.Claim{Priority: oplock.Forced}, func(op *operation) error {
+			forced := &forcedRelease{teardown: teardown{op}, holder: h}
+			return forced.run()
+		})
+	} else {
+		err = m.operate(ctx, h.volume, oplock.Claim{}, func(op *operation) error { return teardown{op}.release(h) })
+	}
+	return verdict.HadEffect(err)
 }
 
-// release takes h as far down as the other holders allow.
-func (j *job) release(h *holder) error {
-	m, v := j.m, j.v
-	var spent bool
-	m.locked(func() { spent = slices.Contains(v.spent, h) })
-	if !j.is(h, StateReleasing) {
-		return nil // another call has finished it, or it has been acquired again
+// awaitReleaseIntent waits until the intent to release h is on disk. A full disk must not stop an unmount,
+// so if that fails the record is marked instead, lest the next Open take h for a live holder.
+func (e *env) awaitReleaseIntent(ctx context.Context, table *volumeTable, h *holder) {
+	ticket := table.readHolder(h).ticket
+	if e.db.Wait(ctx, ticket) == nil || ctx.Err() != nil {
+		return
 	}
-	m.awaitDismissal(m.ctx, h)
-	var err error
-	if !spent {
-		if err = j.unpublish(h); err == nil {
-			j.spend(h)
-		}
+	if table.readHolder(h).Phase != record.Releasing {
+		return
 	}
-	if err == nil {
-		err = j.settle(h)
+	if err := e.db.MarkReleasing(ticket, table.readVolume(h.volume).name, h.Target); err != nil {
+		e.log.Warn("the release cannot be recorded: repeat it once the root can be written", zap.Stringer("holder", h.HolderID), zap.Error(err))
 	}
-	if err != nil {
-		j.report(h, err)
-	}
-	return err
 }
 
-func (j *job) spend(h *holder) {
-	j.m.locked(func() {
-		if h.Phase == StateReleasing && !slices.Contains(j.v.spent, h) {
-			j.v.spent = append(j.v.spent, h)
-		}
-	})
-}
-
-// drain does all the teardown that the volume is owed.
-func (j *job) drain() error {
-	releasing := j.holders(StateReleasing)
-	var idle bool
-	if j.m.locked(func() { idle = j.v.idle() }); idle && len(releasing) == 0 {
-		err := j.settle(nil)
-		if err != nil || !j.v.Attach.owed() {
-			j.report(nil, err)
-		}
-		return cmp.Or(err, j.givenUp)
-	}
-	var errs []error
-	for _, h := range releasing {
-		errs = append(errs, j.release(h))
-	}
-	return errors.Join(errs...)
-}
-
-func (j *job) forgetSpent() {
-	var spent []*holder
-	j.m.locked(func() {
-		spent = slices.Clone(j.v.spent)
-		for _, h := range spent {
-			j.m.forget(h)
-			j.released = append(j.released, h.Holder)
-		}
-		spent = slices.DeleteFunc(spent, func(h *holder) bool { return !h.inUse })
-	})
-	for _, h := range spent {
-		j.announce(EventReleased, h, nil)
-	}
+// finishReleases does all the teardown that v is owed. The caller has pinned it.
+func (m *Manager) finishReleases(ctx context.Context, v *volumeEntry) error {
+	return m.operate(ctx, v, oplock.Claim{}, func(op *operation) error { return teardown{op}.finishReleases() })
 }

@@ -5,107 +5,111 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/manager/internal/kernel"
+	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
 
-// raise brings h up, or back up, and tells the embedder of each running holder whose mount is new.
-func (j *job) raise(h *holder) error {
-	err := j.mend(h)
-	var announced []*holder
-	for _, other := range j.republished {
-		var running bool
-		j.m.locked(func() { running = other.inUse && other.Phase == StateReady })
-		if running && other.Publish.State == stepDone && (other != h || err == nil) && !slices.Contains(announced, other) {
-			announced, j.repaired = append(announced, other), append(j.repaired, other.Holder)
-			j.announce(EventRepaired, other, nil)
+// ensureMounted brings h up, or back up, and tells the embedder of each running holder whose mount is new.
+func (op *operation) ensureMounted(h *holder) error {
+	firstTime := h.Publish.State == record.None && !op.volume.Stage.NeedsUndo()
+	err := op.setUp(h)
+	// A repair is a fresh start, which a first time has just had. For an ephemeral volume it would delete the data.
+	if needsRepair(err) && !firstTime && !op.usage.Traits.Ephemeral {
+		err = op.repair(h, err)
+	}
+
+	for _, remounted := range op.remounted {
+		now := op.table.readHolder(remounted)
+		running := now.inUse && isReady(&now)
+		succeeded := now.Publish.State == record.Done && (remounted != h || err == nil)
+		if running && succeeded && !slices.Contains(op.report.Repaired, Holder(now.HolderID)) {
+			op.report.Repaired = append(op.report.Repaired, Holder(now.HolderID))
+			op.announce(EventRepaired, remounted, nil)
 		}
 	}
-	j.republished = nil
+	op.remounted = nil
 	return err
 }
 
-// needsInverse reports whether repeating a step cannot help: plugins say OK over a dead or forgotten mount.
-func needsInverse(err error) bool { return isAny(err, mount.ErrDead, errStale) }
+// needsRepair reports whether repeating a step cannot help: plugins say OK over a dead or forgotten mount.
+func needsRepair(err error) bool { return verdict.IsAny(err, mount.ErrDead, errStale) }
 
-// mend goes no deeper than it must: the missing steps, then a new publish, then a new stage.
-func (j *job) mend(h *holder) error {
-	v := j.v
-	virgin := h.Publish.State == stepNone && !v.Stage.owed()
-	err := j.climb(h)
-	// A fresh start has just been tried, or unpublishing would delete the data.
-	if !needsInverse(err) || virgin || j.use.Traits.Ephemeral {
-		return err
-	}
-	if h.Publish.owed() && j.useless(h) {
-		if err := j.withdraw(h); err != nil {
+// repair undoes steps and takes them again, after setUp has failed with err. It goes no
+// deeper than it must: first a new publish, then a new stage. It takes no working mount from anyone.
+func (op *operation) repair(h *holder, err error) error {
+	if h.Publish.NeedsUndo() && op.hasNothingToLose(h) {
+		if err := op.unpublishForRepair(h); err != nil {
 			return err
 		}
-		if err = j.climb(h); !needsInverse(err) {
+		err = op.setUp(h)
+		if !needsRepair(err) {
 			return err
 		}
 	}
-	if !v.Stage.owed() {
+	if !op.volume.Stage.NeedsUndo() {
 		return err
 	}
 
-	var all []*holder
-	j.m.locked(func() {
-		for _, other := range v.holders {
-			all = append(all, other)
-		}
-	})
+	all := op.table.holdersOf(op.volume, anyHolder)
 	for _, other := range all {
-		if other.Publish.owed() && !j.useless(other) {
-			return volume.Postpone(fmt.Errorf("%w; staging it afresh has to wait until holder %q is released", err, other.Holder))
+		if other.Publish.NeedsUndo() && !op.hasNothingToLose(other) {
+			return volume.Postpone(fmt.Errorf("%w; staging it afresh has to wait until holder %q is released", err, other.HolderID))
 		}
 	}
-	if err := j.withdraw(all...); err != nil {
+	if err := op.unpublishForRepair(all...); err != nil {
 		return err
 	}
-	if err := j.unstage(h); err != nil {
+	if err := (teardown{op}).unstage(h); err != nil {
 		return err
 	}
-	err = j.climb(h)
-	for _, other := range j.holders(StateReady) {
-		if other != h && err == nil {
-			j.report(other, j.climb(other))
+	if err := op.setUp(h); err != nil {
+		return err
+	}
+	for _, other := range op.table.holdersOf(op.volume, isReady) {
+		if other != h {
+			op.recordResult(other, op.setUp(other))
 		}
 	}
-	return err
+	return nil
 }
 
-// useless reports whether h certainly has no working mount to lose.
-func (j *job) useless(h *holder) bool {
-	if _, err := j.check(h.View, h.Shown); !isAny(err, errGone, mount.ErrDead) {
+// hasNothingToLose reports whether h certainly has no working mount.
+func (op *operation) hasNothingToLose(h *holder) bool {
+	_, err := op.check(h.ViewPath, h.View)
+	if !verdict.IsAny(err, kernel.ErrGone, mount.ErrDead) {
 		return false
 	}
-	seen, err := j.m.follow(h.Target)
+	mustMount := !op.usage.Traits.Unmounted
+	target, err := op.root.Resolve(h.Target)
 	switch {
 	case err != nil:
 		return errors.Is(err, mount.ErrDead)
-	case seen.Kind == mount.Missing:
-		return !j.use.Traits.Unmounted || h.Publish.FileID != 0
-	case !present(seen.Info) && !seen.linked:
-		return !j.use.Traits.Unmounted
-	case j.showsBare(seen), j.suspect(h, seen):
+	case target.Kind == mount.Missing:
+		return mustMount || h.Publish.FileID != 0
+	case !target.ShowsVolume():
+		return mustMount
+	case op.showsBareStaging(target), op.showsUnknownMount(h, target):
 		return true
 	}
-	return errors.Is(j.m.probe(seen.path), mount.ErrDead)
+	return errors.Is(op.root.Probe(target.Path), mount.ErrDead)
 }
 
-// withdraw unpublishes holders that are to be published again.
-func (j *job) withdraw(holders ...*holder) error {
+// unpublishForRepair unpublishes holders that are to be published again. They stay ready,
+// so their doubt must be on disk first, or after a crash they would vouch for their steps.
+func (op *operation) unpublishForRepair(holders ...*holder) error {
 	for _, h := range holders {
-		if h.Publish.State == stepDone {
-			j.update(h, func() { h.Publish.State = stepDoubt })
+		if h.Publish.State == record.Done {
+			op.setProgress(h, &h.Publish, record.InDoubt)
 		}
 	}
-	if err := j.flush(); err != nil {
+	if err := op.flush(); err != nil {
 		return err
 	}
 	for _, h := range holders {
-		if err := j.unpublish(h); err != nil {
+		if err := (teardown{op}).unpublish(h); err != nil {
 			return err
 		}
 	}

@@ -2,18 +2,20 @@ package manager
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/binary"
-	"encoding/hex"
 	"errors"
+	"fmt"
 	"maps"
 	"math"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
+	"github.com/volkit/volkit/internal/limit"
+	"github.com/volkit/volkit/internal/scrub"
+	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/manager/internal/plugincall"
+	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -66,109 +68,138 @@ type Holder struct {
 }
 
 // String returns "workload/name".
-func (h Holder) String() string { return h.Workload + "/" + h.Name }
+func (h Holder) String() string { return record.HolderID(h).String() }
 
 func compareHolders(a, b Holder) int {
 	return cmp.Or(cmp.Compare(a.Workload, b.Workload), cmp.Compare(a.Name, b.Name))
 }
 
-// wish is a Request that has been checked, copied, and split into the volume's part and the holder's.
-type wish struct {
-	Holder
-	key    string
-	target string
-	found  bool  // the target is there already
-	limit  int64 // of volumes on the node, if there is one
-	use    *use
-	terms  terms
-	given  *volume.Attachment
+// acquireRequest is a Request that has been checked, copied, and split into the volume's part and the holder's.
+type acquireRequest struct {
+	id         record.HolderID
+	key        string // the volume's
+	target     string
+	usage      *record.Usage
+	options    record.Options
+	attachment *volume.Attachment
+
+	// What preflight has found.
+	targetInPlace bool
+	maxVolumes    int64 // of the plugin on this node, or 0 for no limit
 }
 
-func (m *Manager) prepare(req Request) (*wish, error) {
-	info := req.WorkloadInfo
-	if err := cmp.Or(
-		checkName("workload", req.Workload), checkName("name", req.Name),
-		checkText("publish secret", volume.MaxNameSize, req.PublishSecret.Namespace, req.PublishSecret.Name),
-		checkText("workload information", volume.MaxNameSize, info.Name, info.Namespace, info.UID, info.ServiceAccount),
-		checkAttachment(req.Attachment), checkAccess(req),
-	); err != nil {
-		return nil, err
+// parseRequest does no I/O.
+func (e *env) parseRequest(req Request) (*acquireRequest, error) {
+	if err := validateRequest(req); err != nil {
+		return nil, verdict.Invalidf("%w", err)
 	}
-	key, u, err := m.identify(req.Spec)
+	key, usage, err := e.identify(req.Spec)
 	if err != nil {
 		return nil, err
 	}
-	if key == "" {
-		key = digest("ephemeral", u.Plugin, req.Workload, req.Name)
-		if u.Spec.Ephemeral { // the driver may serve other roots and nodes
-			u.Spec.Handle = "csi-" + digest(m.cfg.NodeName, m.cfg.Root, key)
-		}
+	id := record.HolderID{Workload: req.Workload, Name: req.Name}
+	if usage.Traits.Ephemeral {
+		key = record.EphemeralKey(usage.Plugin, id)
 	}
-	w := &wish{Holder: Holder{req.Workload, req.Name}, key: key, use: u, terms: terms{
-		access: access{
-			ReadOnly: volume.SetUpRequest{Spec: req.Spec, ReadOnly: req.ReadOnly}.IsReadOnly(),
-			HasGroup: req.FSGroup != nil, Group: *cmp.Or(req.FSGroup, new(int64)), SELinuxLabel: req.SELinuxLabel,
-		},
-		Secret:       cmp.Or(req.PublishSecret, req.Spec.Secrets.Publish),
-		WorkloadInfo: info,
-	}}
-	if sub := path.Clean(req.SubPath); sub != "." {
-		w.terms.SubPath = sub
+	if usage.Spec.Ephemeral { // the driver may serve other roots and nodes
+		usage.Spec.Handle = "csi-" + record.Digest(e.cfg.NodeName, e.cfg.Root, key)
 	}
-	w.target = path.Join(volumesDir, key, digest("target", key, w.Workload, w.Name))
+	parsed := &acquireRequest{id: id, key: key, target: record.TargetPath(key, id), usage: usage, options: optionsOf(req)}
 	if req.Attachment != nil {
-		w.given = new(*req.Attachment)
-		w.given.PublishContext = maps.Clone(w.given.PublishContext)
+		parsed.attachment = new(*req.Attachment)
+		parsed.attachment.PublishContext = maps.Clone(req.Attachment.PublishContext)
 	}
-	return w, nil
+	return parsed, nil
 }
 
-// identify finds a spec's plugin and the volume's key, which is empty if the volume is ephemeral.
-func (m *Manager) identify(spec *volume.Spec) (key string, _ *use, err error) {
-	defer catchPanic(&err)
+func optionsOf(req Request) record.Options {
+	options := record.Options{
+		Secret:       cmp.Or(req.PublishSecret, req.Spec.Secrets.Publish),
+		WorkloadInfo: req.WorkloadInfo,
+	}
+	options.ReadOnly = volume.SetUpRequest{Spec: req.Spec, ReadOnly: req.ReadOnly}.IsReadOnly()
+	options.SELinuxLabel = req.SELinuxLabel
+	if req.FSGroup != nil {
+		options.HasGroup = true
+		options.Group = *req.FSGroup
+	}
+	if subPath := path.Clean(req.SubPath); subPath != "." {
+		options.SubPath = subPath
+	}
+	return options
+}
+
+// identify finds a spec's plugin, and returns the volume's key with a copy of the spec that all its holders can share.
+// The key is empty if the volume is ephemeral.
+func (e *env) identify(spec *volume.Spec) (key string, usage *record.Usage, err error) {
+	defer plugincall.Recover(e.log, &err)
 	if err := spec.Validate(); err != nil {
 		return "", nil, err
 	}
 	spec = spec.Clone()
-	plugin, err := m.plugins.FindPluginBySpec(spec)
+	plugin, err := e.plugins.FindPluginBySpec(spec)
 	if err != nil {
 		return "", nil, err
 	}
-	u := &use{Plugin: plugin.GetPluginName(), Spec: spec}
-	if d, ok := plugin.(volume.Describer); ok {
-		if u.Traits, err = d.Describe(spec); err != nil {
-			return "", nil, volume.Refuse(hidden(spec).Error(err))
-		}
+	traits, err := describe(plugin, spec)
+	if err != nil {
+		return "", nil, err
 	}
-	switch handle := cmp.Or(u.Traits.Handle, spec.Handle); {
-	case u.Traits.Ephemeral:
+	name := plugin.GetPluginName()
+	handle := cmp.Or(traits.Handle, spec.Handle)
+	switch {
+	case traits.Ephemeral:
 	case spec.Ephemeral:
-		return "", nil, refusef(errors.ErrUnsupported, "plugin %q has no inline ephemeral volumes", u.Plugin)
+		return "", nil, verdict.Refusef(errors.ErrUnsupported, "plugin %q has no inline ephemeral volumes", name)
 	case handle == "":
-		return "", nil, refusef(volume.ErrInvalid, "the spec has no handle: set Handle to the volume's name in driver %q", spec.Driver)
+		return "", nil, verdict.Invalidf("the spec has no handle: set Handle to the volume's name in driver %q", spec.Driver)
 	default:
-		key = volumeKey(u.Plugin, handle)
+		key = record.VolumeKey(name, handle)
 	}
-	// The volume is attached and staged for every holder to come, so one holder's terms must not narrow it.
-	spec.ReadOnly, spec.Secrets.Publish = spec.AccessMode == volume.ReadOnlyMany, volume.SecretRef{}
-	return key, u, nil
+	// The volume is attached and staged for every holder to come, so one holder's options must not narrow it.
+	spec.ReadOnly = spec.AccessMode == volume.ReadOnlyMany
+	spec.Secrets.Publish = volume.SecretRef{}
+	return key, &record.Usage{Plugin: name, Spec: spec, Traits: traits}, nil
 }
 
-func checkName(what, name string) error {
+func describe(plugin volume.VolumePlugin, spec *volume.Spec) (volume.Traits, error) {
+	describer, ok := plugin.(volume.Describer)
+	if !ok {
+		return volume.Traits{}, nil
+	}
+	traits, err := describer.Describe(spec)
+	if err != nil {
+		var hidden scrub.List
+		hidden.Values(spec.Attributes)
+		hidden.Options(spec.MountOptions)
+		return traits, volume.Refuse(hidden.Error(err))
+	}
+	return traits, nil
+}
+
+func validateRequest(req Request) error {
+	info := req.WorkloadInfo
+	return cmp.Or(
+		validateName("workload", req.Workload),
+		validateName("name", req.Name),
+		limit.Each("publish secret", volume.MaxNameSize, req.PublishSecret.Namespace, req.PublishSecret.Name),
+		limit.Each("workload information", volume.MaxNameSize, info.Name, info.Namespace, info.UID, info.ServiceAccount),
+		validateAttachment(req.Attachment),
+		validateAccess(req),
+	)
+}
+
+func validateName(what, name string) error {
 	if name == "" {
-		return refusef(volume.ErrInvalid, "the %s is empty", what)
+		return fmt.Errorf("the %s is empty", what)
 	}
-	return checkText(what, volume.MaxNameSize, name)
+	return limit.Text(what, volume.MaxNameSize, name)
 }
 
-func checkText(what string, limit int, texts ...string) error {
-	for _, text := range texts {
-		if len(text) > limit {
-			return refusef(volume.ErrInvalid, "the limit for the %s is %d bytes", what, limit)
-		}
-		if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
-			return refusef(volume.ErrInvalid, "the %s must be UTF-8 text without NUL", what)
-		}
+// checkName is validateName with the verdict of a refused request.
+func checkName(what, name string) error {
+	if err := validateName(what, name); err != nil {
+		return verdict.Invalidf("%w", err)
 	}
 	return nil
 }
@@ -176,42 +207,35 @@ func checkText(what string, limit int, texts ...string) error {
 // validLabel admits nothing that could end the quotes around a mount option.
 var validLabel = regexp.MustCompile(`^(\w[\w.-]*:){2}\w[\w.-]*(:[\w.,:-]+)?$`)
 
-func checkAccess(req Request) error {
-	switch {
-	case req.FSGroup != nil && (*req.FSGroup < 0 || *req.FSGroup >= math.MaxUint32):
-		return refusef(volume.ErrInvalid, "%d is not a group id", *req.FSGroup)
-	case len(req.SELinuxLabel) > volume.MaxNameSize || req.SELinuxLabel != "" && !validLabel.MatchString(req.SELinuxLabel):
-		return refusef(volume.ErrInvalid, "an SELinux label has the form user:role:type:level")
-	case req.SubPath != "" && req.Spec != nil && req.Spec.Block:
-		return refusef(volume.ErrInvalid, "a block volume has no sub-path")
-	case path.IsAbs(req.SubPath) || slices.Contains(strings.Split(req.SubPath[:min(len(req.SubPath), volume.MaxHandleSize)], "/"), ".."):
-		return refusef(volume.ErrInvalid, `the sub-path must be relative, without ".."`)
+func validateAccess(req Request) error {
+	if req.FSGroup != nil && (*req.FSGroup < 0 || *req.FSGroup >= math.MaxUint32) {
+		return fmt.Errorf("%d is not a group id", *req.FSGroup)
 	}
-	return checkText("sub-path", volume.MaxHandleSize, req.SubPath)
+	if label := req.SELinuxLabel; label != "" && (len(label) > volume.MaxNameSize || !validLabel.MatchString(label)) {
+		return errors.New("an SELinux label has the form user:role:type:level")
+	}
+	if err := limit.Text("sub-path", volume.MaxHandleSize, req.SubPath); err != nil {
+		return err
+	}
+	if req.SubPath != "" && req.Spec != nil && req.Spec.Block {
+		return errors.New("a block volume has no sub-path")
+	}
+	if path.IsAbs(req.SubPath) || slices.Contains(strings.Split(req.SubPath, "/"), "..") {
+		return errors.New(`the sub-path must be relative, without ".."`)
+	}
+	return nil
 }
 
-func checkAttachment(a *volume.Attachment) error {
+func validateAttachment(a *volume.Attachment) error {
 	if a == nil {
 		return nil
 	}
-	var all strings.Builder
-	for k, v := range a.PublishContext {
-		if all.WriteString(k + v); all.Len() > volume.MaxMapSize {
-			break
-		}
+	var texts []string
+	for key, value := range a.PublishContext {
+		texts = append(texts, key, value)
 	}
-	return cmp.Or(checkText("attachment", volume.MaxHandleSize, a.NodeID, a.DevicePath),
-		checkText("publish context", volume.MaxMapSize, all.String()))
-}
-
-func volumeKey(plugin, handle string) string { return digest("volume", plugin, handle) }
-
-// digest hashes parts to 32 characters. Each part is preceded by its length, so no two lists read alike.
-func digest(parts ...string) string {
-	buf := make([]byte, 0, 256)
-	for _, part := range parts {
-		buf = append(binary.BigEndian.AppendUint32(buf, uint32(len(part))), part...)
-	}
-	sum := sha256.Sum256(buf)
-	return hex.EncodeToString(sum[:16])
+	return cmp.Or(
+		limit.Each("attachment", volume.MaxHandleSize, a.NodeID, a.DevicePath),
+		limit.Text("publish context", volume.MaxMapSize, texts...),
+	)
 }

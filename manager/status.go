@@ -2,9 +2,11 @@ package manager
 
 import (
 	"cmp"
-	"iter"
-	"maps"
 	"slices"
+
+	"github.com/volkit/volkit/manager/internal/kernel"
+	"github.com/volkit/volkit/manager/internal/record"
+	"github.com/volkit/volkit/manager/internal/retry"
 )
 
 // State is the condition of a holder, a volume or an asset.
@@ -70,26 +72,54 @@ type HolderStatus struct {
 // plugins nor the kernel, so it never hangs; Reconcile brings it up to date.
 func (m *Manager) Status() Status { return m.status(nil) }
 
-// status takes faults for the truth about the holders that have one.
-func (m *Manager) status(faults map[*holder]*trouble) Status {
-	s := Status{Volumes: []VolumeStatus{}}
-	m.mu.Lock()
-	for _, v := range m.volumes {
-		if _, needsWork := m.due(v); needsWork || len(v.holders) > 0 {
-			s.Volumes = append(s.Volumes, m.volumeStatus(v, faults))
+// Holders lists a workload's holders, or for "" every workload's, in order. Like Status it answers from memory.
+func (m *Manager) Holders(workload string) []Holder { return m.volumes.listHolders(workload) }
+
+func (t *volumeTable) listHolders(workload string) []Holder {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	workloads := t.holders
+	if workload != "" {
+		workloads = map[string]map[string]*holder{workload: t.holders[workload]}
+	}
+	var ids []Holder
+	for _, byName := range workloads {
+		for _, h := range byName {
+			ids = append(ids, Holder(h.HolderID))
 		}
 	}
-	for _, a := range m.assets {
-		s.Assets = append(s.Assets, a.status())
+	slices.SortFunc(ids, compareHolders)
+	return ids
+}
+
+// status takes faults, which Audit has just found, for the truth about the holders that have one.
+func (m *Manager) status(faults map[*holder]*retry.State) Status {
+	s := Status{Volumes: []VolumeStatus{}} // in JSON, never null
+	s.Volumes = append(s.Volumes, m.volumeStatuses(faults, func(v *volumeEntry) bool {
+		return len(v.holders) > 0 || v.scheduleLocked(m.cfg.GracePeriod).needed
+	})...)
+	s.Assets = m.provisioner.list(func(*asset) bool { return true })
+	for _, leftover := range m.volumes.leftoverPaths() {
+		s.Leftovers = append(s.Leftovers, m.root.Abs(leftover))
 	}
-	for recorded := range m.leftovers {
-		s.Leftovers = append(s.Leftovers, m.abs(recorded))
-	}
-	m.mu.Unlock()
-	slices.Sort(s.Leftovers)
-	slices.SortFunc(s.Assets, compareAssets)
-	slices.SortFunc(s.Volumes, compareVolumes)
 	return s
+}
+
+// volumeStatuses describes the volumes that match, in order. match is called under the table's mutex.
+func (m *Manager) volumeStatuses(faults map[*holder]*retry.State, match func(*volumeEntry) bool) []VolumeStatus {
+	var list []VolumeStatus
+	m.volumes.each(func(v *volumeEntry) {
+		if match(v) {
+			list = append(list, v.statusLocked(m.root, faults))
+		}
+	})
+	for i, s := range list {
+		if err := m.driverProblem(s.Driver); err != nil && s.Error == "" {
+			list[i].Error = err.Error()
+		}
+	}
+	slices.SortFunc(list, compareVolumes)
+	return list
 }
 
 func compareVolumes(a, b VolumeStatus) int {
@@ -105,63 +135,72 @@ func compareVolumes(a, b VolumeStatus) int {
 // urgency orders the states from the one that least describes a volume to the one that most does.
 var urgency = []State{StateReleasing, StateAcquiring, StateReady, StateBroken, StateHung}
 
-// volumeStatus needs m.mu.
-func (m *Manager) volumeStatus(v *vol, faults map[*holder]*trouble) VolumeStatus {
+func (v *volumeEntry) statusLocked(root kernel.Root, faults map[*holder]*retry.State) VolumeStatus {
 	s := VolumeStatus{
-		Driver: v.Use.Plugin, Handle: v.Use.Spec.Handle, Name: v.Use.Spec.Name, State: StateReleasing,
+		Driver:  v.Usage.Plugin,
+		Handle:  v.Usage.Spec.Handle,
+		Name:    v.Usage.Spec.Name,
+		State:   StateReleasing,
 		Holders: make([]HolderStatus, 0, len(v.holders)),
-		Error:   v.Trouble.String(), Stuck: v.Trouble != nil && v.Trouble.Stuck,
 	}
-	for _, h := range sortedHolders(maps.Values(v.holders)) {
-		t := h.Trouble
-		if t == nil || t.Intact {
-			t = cmp.Or(faults[h], t)
+	addFailure := func(failure *retry.State) {
+		s.Error = cmp.Or(s.Error, failure.String())
+		s.Stuck = s.Stuck || failure.IsStuck()
+	}
+	addFailure(v.Retry)
+	for _, h := range sortedHolders(v.holders) {
+		failure := h.Retry
+		if failure == nil || failure.Intact {
+			failure = cmp.Or(faults[h], failure)
 		}
-		hs := m.holderStatus(h, t)
-		if slices.Index(urgency, hs.State) > slices.Index(urgency, s.State) {
-			s.State = hs.State
+		addFailure(failure)
+		status := h.statusLocked(root, failure)
+		s.Holders = append(s.Holders, status)
+		if slices.Index(urgency, status.State) > slices.Index(urgency, s.State) {
+			s.State = status.State
 		}
-		s.Holders, s.Error, s.Stuck = append(s.Holders, hs), cmp.Or(s.Error, hs.Error), s.Stuck || hs.Stuck
 	}
-	if v.Size != nil && v.Size.Trouble != nil {
-		s.Error, s.Stuck = cmp.Or(s.Error, v.Size.Trouble.String()), s.Stuck || v.Size.Trouble.Stuck
+	if v.Size != nil {
+		addFailure(v.Size.Retry)
 	}
-	if _, growing := v.sizeDue(); growing && v.Down && v.Trouble == nil {
+	switch {
+	case v.Damaged:
+		s.State = StateDamaged
+		s.Error = errVolumeDamaged.Error()
+		s.Stuck = true
+	case v.Down && v.Retry == nil && v.canGrowLocked():
 		s.State = StateExpanding
 	}
-	if v.Damaged {
-		s.State, s.Error, s.Stuck = StateDamaged, errRecordDamaged.Error(), true
-	} else if _, err := m.plugins.FindPluginByName(v.Use.Plugin); err != nil {
-		s.Error = cmp.Or(s.Error, err.Error())
-	}
-	s.Error = cmp.Or(s.Error, m.unreachable[v.Use.Plugin])
 	return s
 }
 
-// mountOf needs m.mu.
-func (m *Manager) mountOf(h *holder) Mount {
-	u := h.v.Use
-	return Mount{
-		Path: m.abs(h.path()), Block: u.Spec.Block, ReadOnly: h.Terms.ReadOnly, Overruled: h.Overruled, GroupIgnored: h.GroupIgnored,
-		Relabel: h.Terms.SELinuxLabel != "" && !u.Traits.SELinuxMount && !u.Traits.KeepOwnership && !h.Terms.ReadOnly,
-	}
-}
-
-func (m *Manager) holderStatus(h *holder, t *trouble) HolderStatus {
+func (h *holder) statusLocked(root kernel.Root, failure *retry.State) HolderStatus {
 	s := HolderStatus{
-		Workload: h.Workload, Name: h.Name, State: h.Phase, Error: t.String(),
-		Mount: m.mountOf(h),
+		Workload: h.Workload,
+		Name:     h.Name,
+		Mount:    mountOf(root, h, h.volume.Usage),
+		State:    State(h.Phase),
+		Error:    failure.String(),
+		Stuck:    failure.IsStuck(),
 	}
-	if t != nil {
-		if s.Stuck = t.Stuck; h.Phase == StateReady && t.Hung {
-			s.State = StateHung
-		} else if h.Phase == StateReady && !t.Intact {
-			s.State = StateBroken
-		}
+	switch {
+	case failure == nil || !isReady(h):
+	case failure.Hung:
+		s.State = StateHung
+	case !failure.Intact:
+		s.State = StateBroken
 	}
 	return s
 }
 
-func sortedHolders(holders iter.Seq[*holder]) []*holder {
-	return slices.SortedFunc(holders, func(a, b *holder) int { return compareHolders(a.Holder, b.Holder) })
+func mountOf(root kernel.Root, h *holder, usage *record.Usage) Mount {
+	labelledByUs := !usage.Traits.SELinuxMount && !usage.Traits.KeepOwnership && !h.Options.ReadOnly
+	return Mount{
+		Path:         root.Abs(h.Path()),
+		Block:        usage.Spec.Block,
+		ReadOnly:     h.Options.ReadOnly,
+		Overruled:    h.Overruled,
+		Relabel:      h.Options.SELinuxLabel != "" && labelledByUs,
+		GroupIgnored: h.GroupIgnored,
+	}
 }

@@ -1,4 +1,9 @@
-package manager
+// Package members checks a driver's reply to a snapshot, or to a group snapshot, before it is stored.
+//
+// The manager names a group's members by the places of their volumes in the request, so what it stores
+// must have exactly one snapshot for each. Drivers list them in any order, spell a source's handle in
+// ways of their own, and sometimes give too few or too many.
+package members
 
 import (
 	"errors"
@@ -6,15 +11,15 @@ import (
 	"strings"
 	"time"
 
+	"github.com/volkit/volkit/internal/limit"
 	"github.com/volkit/volkit/volume"
 )
 
 var errWrongMembers = errors.New("the driver's reply does not have one snapshot for each volume that was asked for")
 
-// matchMembers returns the snapshots of a reply in the order of their sources, fit to be stored.
-// Drivers list them in any order, and some spell a source's handle in a way of their own.
-func matchMembers(reply []volume.Snapshot, sources []*volume.Spec) ([]volume.Snapshot, error) {
-	if len(reply) != len(sources) || len(memberIDs(reply)) != len(sources) {
+// Match returns the snapshots of a reply in the order of their sources, fit to be stored.
+func Match(reply []volume.Snapshot, sources []*volume.Spec) ([]volume.Snapshot, error) {
+	if len(reply) != len(sources) || len(IDs(reply)) != len(sources) {
 		return nil, errWrongMembers
 	}
 	place := map[string]int{}
@@ -63,7 +68,8 @@ func likeliestSource(spelling string, sources []*volume.Spec, members []volume.S
 		}
 		share := float64(len(short)) / float64(len(long))
 		if members[i].ID == "" && strings.Contains(long, short) && share > bestShare {
-			best, bestShare = i, share
+			best = i
+			bestShare = share
 		}
 	}
 	return best
@@ -76,23 +82,24 @@ func storable(s volume.Snapshot, source string) volume.Snapshot {
 	if _, err := s.Created.MarshalJSON(); err != nil {
 		s.Created = time.Time{}
 	}
-	if !usableID(s.Group) {
+	if !UsableID(s.Group) {
 		s.Group = ""
 	}
 	return s
 }
 
-// memberIDs returns each usable id once.
-func memberIDs(members []volume.Snapshot) []string {
+// IDs returns each usable id once.
+func IDs(members []volume.Snapshot) []string {
 	var ids []string
 	for _, s := range members {
-		if usableID(s.ID) && !slices.Contains(ids, s.ID) {
+		if UsableID(s.ID) && !slices.Contains(ids, s.ID) {
 			ids = append(ids, s.ID)
 		}
 	}
 	return ids
 }
 
-func usableID(id string) bool {
-	return id != "" && checkText("id", volume.MaxHandleSize, id) == nil
+// UsableID reports whether an id that a driver issued can be stored, and sent back to it.
+func UsableID(id string) bool {
+	return id != "" && limit.Text("id", volume.MaxHandleSize, id) == nil
 }

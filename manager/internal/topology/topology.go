@@ -1,4 +1,8 @@
-package manager
+// Package topology judges where volumes may be made and used.
+//
+// A place is a set of labels, such as a zone and a rack. A node is in a place if it contradicts none of
+// them: a key for which the node has no value cannot be judged, and so does not count against it.
+package topology
 
 import (
 	"fmt"
@@ -7,15 +11,16 @@ import (
 	"strings"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
 // maxPlaces bounds a class's allowed topologies, once each is spelt out.
 const maxPlaces = 1000
 
-// allowedPlaces spells out where a class allows volumes, in the keys that the driver reports for this node:
+// Allowed spells out where a class allows volumes, in the keys that the driver reports for this node:
 // others it cannot act on. zones come from an in-tree class. Nil means that the class sets no bounds.
-func allowedPlaces(class capability.StorageClass, zones []string, node map[string]string) ([]map[string]string, error) {
+func Allowed(class capability.StorageClass, zones []string, node map[string]string) ([]map[string]string, error) {
 	terms := class.AllowedTopologies
 	if len(terms) == 0 {
 		terms = []map[string][]string{nil}
@@ -29,7 +34,7 @@ func allowedPlaces(class capability.StorageClass, zones []string, node map[strin
 				continue
 			}
 			if len(all)+len(places)*len(values) > maxPlaces {
-				return nil, refusef(volume.ErrInvalid, "the limit for a class's allowedTopologies is %d places", maxPlaces)
+				return nil, verdict.Invalidf("the limit for a class's allowedTopologies is %d places", maxPlaces)
 			}
 			places = withEach(places, key, values)
 		}
@@ -42,8 +47,8 @@ func allowedPlaces(class capability.StorageClass, zones []string, node map[strin
 			}
 		}
 	}
-	if len(all) == 0 || unreachable(all, node) != nil {
-		return nil, refusef(volume.ErrConflict, "class %q does not allow volumes where this node is (%v); use another class, or widen its allowedTopologies", class.Name, node)
+	if len(all) == 0 || Unreachable(all, node) != nil {
+		return nil, verdict.Refusef(volume.ErrConflict, "class %q does not allow volumes where this node is (%v); use another class, or widen its allowedTopologies", class.Name, node)
 	}
 	return all, nil
 }
@@ -72,9 +77,9 @@ func withEach(places []map[string]string, key string, values []string) []map[str
 	return out
 }
 
-// unreachable says why a node is in none of the places, if there are any. Of its sets of
+// Unreachable says why a node is in none of the places, if there are any. Of its sets of
 // labels the first that has a key decides, and a key that none has cannot be judged.
-func unreachable(places []map[string]string, labels ...map[string]string) error {
+func Unreachable(places []map[string]string, labels ...map[string]string) error {
 	var why error
 	for _, place := range places {
 		why = outside(place, labels)

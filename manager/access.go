@@ -1,0 +1,140 @@
+package manager
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"go.uber.org/zap"
+
+	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/manager/internal/kernel"
+	"github.com/volkit/volkit/manager/internal/record"
+	"github.com/volkit/volkit/manager/internal/view"
+	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/volume"
+)
+
+// enforceAccess holds h to its read-only setting and its sub-path, whatever the plugin made of them.
+func (op *operation) enforceAccess(h *holder, target kernel.Resolved) error {
+	access := op.options(h).Access
+	ignoredReadOnly := access.ReadOnly && target.Kind != mount.Missing && !target.ReadOnly
+	if ignoredReadOnly && !h.Overruled {
+		op.update(h, func() { h.Overruled = true })
+	}
+	method, err := view.Choose(access, target, h.View.State != record.None)
+	switch {
+	case err != nil:
+		return err
+	case method == view.InPlace:
+		return op.changeMounts(func(ctx context.Context, mounter mount.Mounter) error { return view.Restrict(ctx, mounter, target) })
+	case method == view.Bound:
+		return op.ensureView(h, view.Request{Access: access, Target: target, Path: op.root.Abs(h.ViewPath)})
+	}
+	return nil
+}
+
+// ensureView binds h's view, unless the kernel shows it intact.
+func (op *operation) ensureView(h *holder, req view.Request) error {
+	before, intact, err := op.isIntact(h.ViewPath, h.View)
+	if intact && view.Enforces(before.Info, req.Access) {
+		return nil
+	}
+	req.Replace = errors.Is(err, mount.ErrDead)
+	if err != nil && !req.Replace {
+		return err
+	}
+	hadView := h.View.State != record.None
+	if h.View.State == record.Done {
+		op.setProgress(h, &h.View, record.InDoubt)
+		if err := op.flush(); err != nil {
+			return err
+		}
+	}
+	err = op.changeMounts(func(ctx context.Context, mounter mount.Mounter) error { return view.Bind(ctx, mounter, req) })
+	if err != nil {
+		return err
+	}
+	after, err := op.root.Inspect(h.ViewPath)
+	if err != nil {
+		return err
+	}
+	if hadView && after.MountID != before.MountID {
+		op.remounted = append(op.remounted, h)
+	}
+	op.setStep(h, &h.View, kernel.Done(after, op.boot))
+	return nil
+}
+
+// groupForPlugin returns the FSGroup to send to a plugin that applies it by itself, and otherwise nil.
+func (op *operation) groupForPlugin(options record.Options) (*int64, error) {
+	if !options.HasGroup {
+		return nil, nil
+	}
+	node, err := op.nodeInfo(op.owner.Context(), op.usage.Plugin)
+	if err != nil || !node.MountGroup {
+		return nil, err
+	}
+	return new(options.Group), nil
+}
+
+// applyGroup gives the volume's files to h's group, unless the plugin does that or forbids it. The walk may take
+// long, so it has no step timeout and ends with its caller instead; a repeat passes over what is done.
+func (op *operation) applyGroup(h *holder, target kernel.Resolved) error {
+	options := op.options(h)
+	traits := op.usage.Traits
+	if !options.HasGroup || options.ReadOnly || target.Kind != mount.Directory {
+		return nil
+	}
+	if traits.KeepOwnership && traits.GroupIgnored == "" {
+		return nil
+	}
+	sentToPlugin, err := op.groupForPlugin(options)
+	if err != nil || sentToPlugin != nil {
+		return err
+	}
+	if traits.KeepOwnership {
+		op.warn("the group is not applied", h, zap.String("reason", traits.GroupIgnored))
+		op.update(h, func() { h.GroupIgnored = traits.GroupIgnored })
+		return nil
+	}
+
+	ctx, cancel := context.WithCancel(op.owner.Context())
+	defer cancel()
+	stop := context.AfterFunc(op.caller, cancel)
+	defer stop()
+	err = op.cfg.Mounter.SetGroup(ctx, mount.GroupRequest{Path: target.Path, GID: options.Group})
+	if err != nil && ctx.Err() == nil {
+		return volume.Postpone(fmt.Errorf("cannot give the volume to group %d: %w", options.Group, err))
+	}
+	return err
+}
+
+// labelForPlugin is the SELinux label that the plugin is to mount with, if it can.
+func labelForPlugin(usage *record.Usage, options record.Options) string {
+	if usage.Traits.SELinuxMount {
+		return options.SELinuxLabel
+	}
+	return ""
+}
+
+// fetchTokens gets those that the plugin asks for. Like secrets, they are never stored.
+func (op *operation) fetchTokens(ctx context.Context, workload volume.WorkloadInfo) (map[string]volume.Token, error) {
+	requests := op.usage.Traits.TokenRequests
+	if len(requests) == 0 {
+		return nil, nil
+	}
+	if op.cfg.Tokens == nil {
+		return nil, verdict.Invalidf("the driver needs tokens for each workload, and Config.Tokens is not set")
+	}
+	tokens := map[string]volume.Token{}
+	for _, req := range requests {
+		token, err := op.cfg.Tokens(ctx, workload, req)
+		if err != nil {
+			return nil, volume.Postpone(fmt.Errorf("cannot get a token for audience %q: %w", req.Audience, err))
+		}
+		tokens[req.Audience] = token
+		op.calls.Hide(volume.Secret{"token": token.Value})
+	}
+	return tokens, nil
+}

@@ -1,0 +1,302 @@
+package manager
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/manager/internal/members"
+	"github.com/volkit/volkit/manager/internal/oplock"
+	"github.com/volkit/volkit/manager/internal/record"
+	"github.com/volkit/volkit/manager/internal/retry"
+	"github.com/volkit/volkit/volume"
+)
+
+// This file has every change to the state of an asset:
+//
+//	creating ──► ready ──► deleting ──► gone
+//	   │           ▲──────────┘ ▲         ▲
+//	   │     a refused delete   │         │
+//	   ├────────────────────────┘         │  a delete, or a reply that is of no use
+//	   └──────────────────────────────────┘  a first create that certainly did nothing
+
+// joinCreate counts a caller in for the asset that req names. If there is none it adds planned, or without one returns nil.
+func (p *provisioner) joinCreate(req assetRequest, planned *record.Asset) (*asset, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	a := p.assets[record.AssetName(req.kind, req.name)]
+	switch {
+	case a == nil && planned == nil:
+		return nil, nil
+	case a == nil:
+		if err := p.checkSourcesLocked(planned); err != nil {
+			return nil, err
+		}
+		a = &asset{Asset: *planned}
+		a.Kind = req.kind
+		a.Name = req.name
+		a.RequestDigest = req.digest
+		a.Phase = record.Creating
+		p.saveLocked(a)
+	case a.Phase == record.Damaged:
+		return nil, errAssetDamaged
+	case a.Phase == record.Deleting:
+		return nil, verdict.Postponef(volume.ErrConflict, "the %s of that name is still being deleted", a.Kind)
+	case a.RequestDigest != req.digest || a.Kind != req.kind || req.class != "" && req.class != a.ClassName:
+		return nil, verdict.Refusef(volume.ErrConflict, "a %s of that name was created from another request; delete it, or choose another name", a.Kind)
+	}
+	a.callers++
+	return a, nil
+}
+
+// checkSourcesLocked checks that nothing which rec is made from has begun to go since it was planned, and notes a source that is still growing.
+func (p *provisioner) checkSourcesLocked(rec *record.Asset) error {
+	for _, key := range rec.SourceKeys {
+		if source := p.byVolumeKey[key]; source != nil && source.Phase == record.Deleting {
+			return verdict.Refusef(volume.ErrConflict, "volume %q is being deleted", source.Name)
+		}
+		if size := p.volumes.readKey(key).size; size.StorageOwed() || size.FilesystemOwed() {
+			rec.SourceGrowing = true
+		}
+	}
+	if rec.FromSnapshot == "" {
+		return nil
+	}
+	snapshot := p.assets[record.AssetName(record.KindSnapshot, rec.FromSnapshot)]
+	if snapshot == nil || snapshot.Phase != record.Ready {
+		return verdict.Refusef(volume.ErrConflict, "snapshot %q is being deleted", rec.FromSnapshot)
+	}
+	return nil
+}
+
+// joinSnapshot counts a caller in for a snapshot or a group that exists.
+func (p *provisioner) joinSnapshot(name string) (*asset, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	a := p.assets[record.AssetName(record.KindSnapshot, name)]
+	switch {
+	case a == nil:
+		return nil, volume.Refuse(fmt.Errorf("snapshot %.128q: %w", name, volume.ErrNotFound))
+	case a.Phase == record.Damaged:
+		return nil, errAssetDamaged
+	case a.Phase == record.Deleting:
+		return nil, verdict.Refusef(volume.ErrConflict, "snapshot %q is being deleted", name)
+	}
+	a.callers++
+	return a, nil
+}
+
+// joinDelete counts a caller in and records that a is to go, unless something needs it or it has gone already.
+func (p *provisioner) joinDelete(a *asset, force bool) (joined bool, _ error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if a.gone {
+		return false, nil
+	}
+	if a.VolumeKey != "" {
+		if err := p.volumes.reserveForDelete(a.VolumeKey, a.Name); err != nil {
+			return false, err
+		}
+	}
+	if err := p.checkDeletableLocked(a, force); err != nil {
+		p.indexLocked(a) // takes the reservation back
+		return false, err
+	}
+	if force || a.Phase == record.Creating && p.copierOf(&a.Asset) != nil {
+		a.lock.Interrupt(oplock.Normal)
+	}
+	switch {
+	case a.Phase == record.Damaged:
+		a.keepLocked("its record was damaged")
+		a.gone = true
+	case a.Phase == record.Deleting:
+	case a.Handle == "":
+		a.Policy = capability.Delete // nobody has seen it, so there is nothing to retain
+	default:
+		a.phaseBeforeDelete = a.Phase
+	}
+	a.Phase = record.Deleting
+	a.callers++
+	p.saveLocked(a)
+	return true, nil
+}
+
+func (p *provisioner) checkDeletableLocked(a *asset, force bool) error {
+	for other := range p.unfinished {
+		if other.needsLocked(a) {
+			return verdict.Postponef(volume.ErrConflict, "%s %q is still being made from it; finish or delete that first", other.Kind, other.Name)
+		}
+	}
+	switch {
+	case force:
+		return nil
+	case a.Phase == record.Damaged:
+		return errAssetDamaged
+	}
+	return checkOwnsItsData(&a.Asset)
+}
+
+// needsLocked reports whether a's create may still have to be repeated, and then needs source.
+func (a *asset) needsLocked(source *asset) bool {
+	if a.Phase != record.Creating && a.Handle != "" {
+		return false
+	}
+	if source.Kind == record.KindVolume {
+		return slices.Contains(a.SourceKeys, source.VolumeKey)
+	}
+	return a.FromSnapshot == source.Name
+}
+
+// leave counts a caller out. If the last one has failed before any create was sent, the asset is forgotten.
+func (p *provisioner) leave(a *asset, failed bool) (forgotten bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	a.callers--
+	if !failed || a.sent || a.gone || a.callers > 0 {
+		return false
+	}
+	a.gone = true
+	p.saveLocked(a)
+	return true
+}
+
+// beginCreate reports whether a's create has to be sent, and whether for the first time.
+// To delete what may or may not have been created, the create is repeated, which gives the handle.
+func (p *provisioner) beginCreate(a *asset) (send, first bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	needsHandle := a.Phase == record.Deleting && a.Handle == "" && a.sent
+	if a.gone || a.Phase != record.Creating && !needsHandle {
+		return false, false
+	}
+	first = !a.sent
+	a.sent = true
+	return true, first
+}
+
+// volumeCreated stores a create's reply, and returns why it is of no use, if it is not.
+func (p *provisioner) volumeCreated(a *asset, made createdVolume) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.byVolumeKey[made.key] != nil || slices.Contains(a.SourceKeys, made.key) {
+		return p.disownLocked(a, made.spec.Handle)
+	}
+	a.Spec = made.spec
+	a.Handle = made.spec.Handle
+	a.VolumeKey = made.key
+	if made.unusable != nil {
+		return p.rejectLocked(a, made.unusable)
+	}
+	if a.Phase == record.Creating {
+		a.Phase = record.Ready
+	}
+	if a.Phase == record.Ready && made.growth != nil {
+		p.saveWithSizeLocked(a, made.usage, made.growth)
+	} else {
+		p.saveLocked(a)
+	}
+	return nil
+}
+
+// snapshotCreated is volumeCreated for a snapshot or a group.
+func (p *provisioner) snapshotCreated(a *asset, made volume.GroupSnapshot) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if a.Handle == "" {
+		for _, other := range p.assets {
+			if other.Kind == a.Kind && other.Plugin == a.Plugin && other.Handle == made.ID {
+				return p.disownLocked(a, made.ID)
+			}
+		}
+	}
+	a.Handle = made.ID
+	a.pollAt = p.cfg.now().Add(maxPoll)
+	matched, err := members.Match(made.Members, a.Sources)
+	a.Snapshots = matched
+	a.Unmatched = nil
+	if err != nil {
+		a.Unmatched = members.IDs(made.Members)
+		moreToCome := !made.Ready && len(made.Members) < len(a.Sources)
+		if !moreToCome {
+			return p.rejectLocked(a, err)
+		}
+	}
+	if a.Phase == record.Creating && made.Ready {
+		a.Phase = record.Ready
+	}
+	p.saveLocked(a)
+	return nil
+}
+
+// rejectLocked turns to deleting an asset that was made, and is not what was asked for.
+func (p *provisioner) rejectLocked(a *asset, why error) error {
+	a.Phase = record.Deleting
+	a.Policy = capability.Delete
+	a.Retry = &retry.State{Cause: why.Error()}
+	a.failure = volume.Refuse(why)
+	p.saveLocked(a)
+	return a.failure
+}
+
+// disownLocked forgets an asset whose reply has the id of another. Deleting it would delete the other.
+func (p *provisioner) disownLocked(a *asset, id string) error {
+	a.gone = true
+	a.failure = volume.Refuse(fmt.Errorf("the driver answered with %q, which is another %s", id, a.Kind))
+	p.saveLocked(a)
+	return a.failure
+}
+
+// markNotCreated forgets an asset of which the plugin certainly has nothing.
+func (p *provisioner) markNotCreated(a *asset, why error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	a.gone = true
+	a.failure = why
+	p.saveLocked(a)
+}
+
+// markDeleted ends a delete. keptBecause is "" if the data has gone too.
+func (p *provisioner) markDeleted(a *asset, keptBecause string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if keptBecause != "" {
+		a.keepLocked(keptBecause)
+	}
+	a.gone = true
+	if a.VolumeKey == "" {
+		p.saveLocked(a)
+	} else {
+		p.saveWithSizeLocked(a, nil, nil) // what is gone is owed no growth
+	}
+}
+
+func (a *asset) keepLocked(reason string) {
+	a.kept = &Kept{Driver: a.Plugin, Handle: a.Handle, Key: a.Key, Reason: reason}
+}
+
+// markSucceeded clears the record of earlier failures.
+func (p *provisioner) markSucceeded(a *asset) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if a.Retry != nil && !a.gone {
+		a.Retry = nil
+		p.saveLocked(a)
+	}
+}
+
+// markFailed records a failure, for Reconcile to retry. But a first delete that certainly did nothing is taken back, and then after is nil.
+func (p *provisioner) markFailed(a *asset, err error) (before, after *retry.State) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	before = a.Retry
+	if a.phaseBeforeDelete != "" && !volume.MayHaveHappened(err) {
+		a.Phase = a.phaseBeforeDelete
+	} else {
+		after = before.After(retry.Failure{Err: err, Time: p.cfg.now()})
+		a.Retry = after
+	}
+	a.phaseBeforeDelete = ""
+	p.saveLocked(a)
+	return before, after
+}
