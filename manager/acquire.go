@@ -53,6 +53,9 @@ func (m *Manager) acquire(ctx context.Context, request Request) (Mount, error) {
 		return Mount{}, m.abandon(call, err)
 	}
 	h, usage := m.volumes.finishAcquire(call)
+	if isReleasing(&h) { // Run has left that release alone while this call was in progress
+		m.events.wakeRun()
+	}
 	return mountOf(m.root, &h, usage), nil
 }
 

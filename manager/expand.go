@@ -52,10 +52,12 @@ func (m *Manager) expand(ctx context.Context, spec *volume.Spec, bytes int64) (E
 	if err != nil {
 		return Expansion{}, err
 	}
-	return Expansion{
-		Size:    m.provisioner.withKnownSize(target.key, spec).Capacity,
-		Pending: m.volumes.readVolume(v).size.FilesystemOwed(),
-	}, nil
+	// The size may be one that an earlier operation confirmed, and failed to write.
+	now := m.volumes.readVolume(v)
+	if err := m.db.Wait(ctx, now.ticket); err != nil {
+		return Expansion{}, err
+	}
+	return Expansion{Size: m.provisioner.withKnownSize(target.key, spec).Capacity, Pending: now.size.FilesystemOwed()}, nil
 }
 
 // withKnownSize returns a copy of spec with the greatest size that the volume is known to have.

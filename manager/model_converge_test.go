@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"pgregory.net/rapid"
@@ -59,23 +58,13 @@ func (w *world) reconcileAll() {
 	})
 }
 
-// knownBugRunMissesRelease: if a Release gives up while an Acquire of the same holder is about to
-// succeed, nothing wakes Run afterwards, and the teardown waits for the next full check.
-const knownBugRunMissesRelease = true
-
-// releaseUntried reports whether h's release may have raced, and has had no attempt. It needs w.mu.
-func (w *world) releaseUntried(h manager.HolderStatus) bool {
-	return h.State == manager.StateReleasing && h.Error == "" && w.users[h.Workload].unsure
-}
-
 // awaitRun only waits. What is owed must be done within the backoff; what changed unseen, by the next full check.
 func (w *world) awaitRun() {
 	time.Sleep(runBackoff)
 	status := w.m.Status()
 	w.locked(func() {
 		for _, v := range status.Volumes {
-			missed := knownBugRunMissesRelease && slices.ContainsFunc(v.Holders, w.releaseUntried)
-			w.demand(v.State == manager.StateReady || missed, "Run leaves a volume for its next full check: %+v", v)
+			w.demand(v.State == manager.StateReady, "Run leaves a volume for its next full check: %+v", v)
 		}
 		for _, a := range status.Assets {
 			w.demand(a.State == manager.StateReady, "Run leaves an asset for its next full check: %+v", a)

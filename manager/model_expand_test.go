@@ -12,10 +12,6 @@ import (
 // sizeUnit is the size of a new volume. It leaves room below for world.serial.
 const sizeUnit = 1000
 
-// knownBugExpandAcknowledgesUnwrittenSize: an Expand that finds the volume large enough
-// does not wait for the record that says so, which a crash may then lose.
-const knownBugExpandAcknowledgesUnwrittenSize = true
-
 // ExpandVolume never shrinks, as a driver does not, but notes an attempt.
 func (l *life) ExpandVolume(ctx context.Context, req volume.ExpandVolumeRequest) (result volume.ExpandVolumeResult, err error) {
 	w := l.w
@@ -74,9 +70,7 @@ func (w *world) expand(t *rapid.T) {
 		case err == nil:
 			w.demand(max(size, promised) <= got.Size && got.Size <= o.size, "%s has %d bytes, not the %d reported for %d", o.handle, o.size, got.Size, size)
 			w.demand(got.Pending || o.filesystem >= size, "the filesystem of %s has %d bytes of %d, and is not pending", o.handle, o.filesystem, size)
-			if got.Size == size || !knownBugExpandAcknowledgesUnwrittenSize {
-				o.promised = max(o.promised, size)
-			}
+			o.promised = max(o.promised, size)
 		case volume.MayHaveHappened(err):
 		case w.full || ctx.Err() != nil: // the refusal could not be recorded
 			o.refused[size] = l

@@ -15,17 +15,8 @@ import (
 // forcedCallLimit is what the manual says that force gives the plugin for each call.
 const forcedCallLimit = 10 * time.Second
 
-// knownBugForceOverrunsDeadline: a forced release divides its caller's time among three calls, but
-// after an unstage that fails it repeats each unpublish that it has forced past, three times over.
-const knownBugForceOverrunsDeadline = true
-
 // forcedReleaseLimit is less than the default StepTimeout, so a call that hangs must be interrupted.
-func forcedReleaseLimit() time.Duration {
-	if knownBugForceOverrunsDeadline {
-		return 115 * time.Second
-	}
-	return 6 * forcedCallLimit
-}
+const forcedReleaseLimit = 6 * forcedCallLimit
 
 // isForced tells a call that is made under force by its short deadline.
 func isForced(ctx context.Context) bool {
@@ -55,7 +46,7 @@ func (w *world) forcePastBrokenPlugin(t *rapid.T, name string) {
 		_ = w.m.Release(ctx, name, "data")
 		cancel()
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), forcedReleaseLimit())
+	ctx, cancel := context.WithTimeout(context.Background(), forcedReleaseLimit)
 	defer cancel()
 	err := w.m.Release(ctx, name, "data", manager.Force())
 	left, _ := w.holderOf(name)

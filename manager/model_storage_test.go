@@ -152,10 +152,6 @@ func (l *life) CreateVolume(ctx context.Context, req volume.CreateVolumeRequest)
 	return made, err
 }
 
-// knownBugSnapshotOfUnrecordedGrowth: a snapshot that is larger than its source was on record is
-// taken to hold a filesystem of that size, so a volume restored from it is never grown.
-const knownBugSnapshotOfUnrecordedGrowth = true
-
 // CreateSnapshot lies by not being ready yet.
 func (l *life) CreateSnapshot(ctx context.Context, req volume.CreateSnapshotRequest) (made volume.Snapshot, err error) {
 	w := l.w
@@ -168,9 +164,6 @@ func (l *life) CreateSnapshot(ctx context.Context, req volume.CreateSnapshotRequ
 			o.source.Volume = source.handle
 			o.size = source.size
 			o.filesystem = source.filesystem
-			if knownBugSnapshotOfUnrecordedGrowth && source.size > req.Spec.Capacity {
-				o.filesystem = o.size
-			}
 		}
 		o.ready = o.ready || fault != lie
 		made = volume.Snapshot{ID: o.handle, Volume: o.source.Volume, Size: o.size, Ready: o.ready}

@@ -82,6 +82,9 @@ func (p *provisioner) snapshotSource(ctx context.Context, name string) (*content
 	if i < len(rec.SourceClasses) {
 		class = rec.SourceClasses[i]
 	}
+	// A snapshot that is larger than its source was on record holds an expansion whose outcome was never learnt.
+	recordedSize := rec.Sources[i].Capacity
+	grewUnseen := recordedSize > 0 && rec.Snapshots[i].Size > recordedSize
 	return &contentSource{
 		plugin:     rec.Plugin,
 		content:    volume.Source{Snapshot: rec.Snapshots[i].ID},
@@ -90,7 +93,7 @@ func (p *provisioner) snapshotSource(ctx context.Context, name string) (*content
 		size:       rec.RestoreSize(i),
 		minRequest: cmp.Or(rec.Snapshots[i].Size, rec.Sources[i].Capacity),
 		snapshot:   rec.Name,
-		growing:    rec.SourceGrowing,
+		growing:    rec.SourceGrowing || grewUnseen,
 	}, nil
 }
 

@@ -269,7 +269,9 @@ func (op teardown) unmountDevice(h *holder, before mount.Info) error {
 		}
 		// Some drivers count publishes, and refuse to unstage until each is matched.
 		for _, target := range miscounted {
-			_ = op.unpublishTarget(nil, target, mount.Info{}) // the next unstage says whether it helped
+			if noAnswer(op.unpublishTarget(nil, target, mount.Info{})) { // any answer will do: the next unstage says whether it helped
+				return err
+			}
 		}
 	}
 }
