@@ -1,10 +1,22 @@
 // Package suggest finds the name that a mistyped one probably meant.
 package suggest
 
-import "strings"
+import (
+	"fmt"
+	"strings"
+)
 
 // maxWord bounds the cost of one comparison. Nobody types a longer name.
 const maxWord = 256
+
+// Hint is the way out to offer for an unknown word: `did you mean "name"?` if a name is near, or else otherwise.
+func Hint(word string, among []string, otherwise string) string {
+	near := Nearest(word, among)
+	if near == "" {
+		return otherwise
+	}
+	return fmt.Sprintf("did you mean %q?", near)
+}
 
 // Nearest returns the name that is fewest edits from word, ignoring letter case, or "" if none is near.
 // Near is one edit for every three bytes of word, at least one and at most three; swapping two neighbours

@@ -21,3 +21,9 @@ func TestNearestOffersOnlyNearNames(t *testing.T) {
 		assert.Equal(t, want, suggest.Nearest(word, among), word)
 	}
 }
+
+func TestHintFallsBackWhenNoNameIsNear(t *testing.T) {
+	among := []string{"fast", "slow"}
+	assert.Equal(t, `did you mean "fast"?`, suggest.Hint("fsat", among, "add it"))
+	assert.Equal(t, "add it", suggest.Hint("archive", among, "add it"))
+}
