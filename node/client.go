@@ -64,23 +64,24 @@ func (cmd command[Req, Res]) send(ctx context.Context, c *Client, req Req) (res 
 		defer c.watchNode(ctx, c.node, subjectOf(req))()
 		return cmd.on(ctx, c.node, inputs{}, req)
 	}
-	in, bare := inputs{c.cfg.Drivers, c.cfg.Files}, c.cfg
-	bare.Drivers, bare.Files = nil, nil
+	// Without an agent it refuses what the wire would. The files can be large, and any bytes can be sent.
+	if _, err := encode(ctx, inputs{Drivers: c.cfg.Drivers}, req); err != nil {
+		return res, err
+	}
+	in := inputs{Drivers: c.cfg.Drivers, Files: c.cfg.Files}
+	bare := c.cfg
+	bare.Drivers = nil
+	bare.Files = nil
 	for {
-		body, err := encode(ctx, in, req) // with the time that is left; without an agent it refuses the same
-		if err != nil {
-			return res, err
-		}
 		conn, err := c.dial(ctx)
 		if err == nil {
-			stop := c.watchAgent(ctx, subjectOf(req))
-			err = exchange(ctx, conn, cmd.name, body, &res)
-			stop()
-			return res, err
-		} else if !errors.Is(err, ErrNoAgent) && (cmd.need == owns || !errors.Is(err, fs.ErrPermission)) {
+			defer c.watchAgent(ctx, subjectOf(req))()
+			return exchange[Req, Res](ctx, conn, cmd.name, in, req)
+		}
+		if !errors.Is(err, ErrNoAgent) && (cmd.need == owns || !errors.Is(err, fs.ErrPermission)) {
 			return res, err
 		}
-		n, err := enter(bare, cmd.need)
+		n, err := enter(ctx, bare, cmd.need)
 		if err == nil {
 			res, err = cmd.alone(ctx, c, n, in, req)
 			return res, errors.Join(err, n.Close())
@@ -105,8 +106,8 @@ func pause(ctx context.Context) error {
 }
 
 // enter makes a node for one call.
-func enter(cfg Config, need need) (*Node, error) {
-	n, err := wire(cfg)
+func enter(ctx context.Context, cfg Config, need need) (*Node, error) {
+	n, err := wire(ctx, cfg)
 	switch {
 	case err != nil:
 		return nil, err
@@ -152,7 +153,8 @@ func (c *Client) dial(ctx context.Context) (net.Conn, error) {
 // lateAnswer is how long past its deadline a client listens, as the agent then says what it was waiting for.
 const lateAnswer = 2 * time.Second
 
-func exchange[Res any](ctx context.Context, conn net.Conn, name string, body []byte, res *Res) error {
+// exchange sends one request to an agent, reads the answer, and closes conn.
+func exchange[Req, Res any](ctx context.Context, conn net.Conn, name string, in inputs, req Req) (res Res, _ error) {
 	defer context.AfterFunc(ctx, func() {
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			_ = conn.SetDeadline(time.Now().Add(lateAnswer))
@@ -161,6 +163,10 @@ func exchange[Res any](ctx context.Context, conn net.Conn, name string, body []b
 		}
 	})()
 	defer func() { _ = conn.Close() }()
+	body, err := encode(ctx, in, req)
+	if err != nil {
+		return res, err
+	}
 	var data []byte
 	reply, err := post(conn, name, body)
 	if err == nil {
@@ -169,18 +175,18 @@ func exchange[Res any](ctx context.Context, conn net.Conn, name string, body []b
 	}
 	switch {
 	case err != nil && ctx.Err() != nil:
-		return fmt.Errorf("%s: %w", name, ctx.Err())
+		return res, fmt.Errorf("%s: %w", name, ctx.Err())
 	case err != nil:
-		return fmt.Errorf("%s: %w: the agent went away before it answered; repeat the command: %w", name, volume.ErrUnavailable, err)
+		return res, fmt.Errorf("%s: %w: the agent went away before it answered; repeat the command: %w", name, volume.ErrUnavailable, err)
 	case reply.StatusCode == http.StatusOK:
-		return json.Unmarshal(data, res)
+		err = json.Unmarshal(data, &res)
+		return res, err
 	}
 	var failed failure[Res]
 	if json.Unmarshal(data, &failed) != nil || failed.Error.Message == "" {
-		return fmt.Errorf("%s: the agent answered %s: %.200s", name, reply.Status, bytes.TrimSpace(data))
+		return res, fmt.Errorf("%s: the agent answered %s: %.200s", name, reply.Status, bytes.TrimSpace(data))
 	}
-	*res = failed.Result
-	return failed.Error.restore()
+	return failed.Result, failed.Error.restore()
 }
 
 // Events returns the agent's events from now on, or ErrNoAgent. The

@@ -113,16 +113,12 @@ func (c *Client) watchAgent(ctx context.Context, subject CopiesRequest) (stop fu
 	if subject == (CopiesRequest{}) {
 		return func() {}
 	}
-	return c.watch(ctx, func(ctx context.Context) (running []manager.Asset) {
-		body, err := encode(ctx, inputs{}, subject)
-		if err != nil {
-			return nil
-		}
+	return c.watch(ctx, func(ctx context.Context) []manager.Asset {
 		conn, err := c.dial(ctx)
 		if err != nil {
 			return nil
 		}
-		_ = exchange(ctx, conn, copiesRoute, body, &running)
+		running, _ := exchange[CopiesRequest, []manager.Asset](ctx, conn, copiesRoute, inputs{}, subject)
 		return running
 	})
 }

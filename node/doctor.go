@@ -73,6 +73,9 @@ func (c *call) checkRoot(ctx context.Context) Finding {
 	usage, err := c.n.mounter().Usage(ctx, mount.UsageRequest{Path: root})
 	info, statErr := os.Stat(root)
 	switch {
+	case isReadOnly(root):
+		return Finding{"root", LevelProblem, root + " is on a read-only filesystem, so nothing can be recorded",
+			"see dmesg for the cause, repair the filesystem if need be, and mount it read-write"}
 	case errors.Is(statErr, fs.ErrNotExist):
 		return fine("root", "%s does not exist yet", root)
 	case statErr != nil || !info.IsDir():

@@ -93,3 +93,13 @@ func peerGroup(proc, path string) (group string) {
 	}
 	return group
 }
+
+// isReadOnly reports whether path is on a read-only mount or filesystem, or would be if it were made.
+func isReadOnly(path string) bool {
+	for missing(path) && path != filepath.Dir(path) {
+		path = filepath.Dir(path)
+	}
+	var stat unix.Statfs_t
+	err := unix.Statfs(path, &stat)
+	return err == nil && stat.Flags&unix.ST_RDONLY != 0
+}

@@ -117,6 +117,15 @@ func TestDoctorFindsWhatTheMachineLacks(t *testing.T) {
 	assert.True(t, slices.ContainsFunc(<-found, func(f node.Finding) bool { return f.Check == "privileges" && f.Level == node.LevelProblem }))
 }
 
+func TestDoctorFindsAReadOnlyRoot(t *testing.T) {
+	r := kernel(t)
+	r.status()
+	require.NoError(t, unix.Mount("", filepath.Dir(r.cfg.Root), "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+	r.diagnose(r.bare(), "root", node.LevelProblem, "read-only")
+	r.cfg.Root += "-absent/deeper"
+	r.diagnose(r.bare(), "root", node.LevelProblem, "read-only")
+}
+
 func TestDoctorLooksIntoADriversMountNamespace(t *testing.T) {
 	// A cloned namespace keeps its mounts' propagation, and an unshared one has them private.
 	cloned, unshared := &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS}, &syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS}

@@ -11,3 +11,5 @@ func checkPrivileges() Finding {
 func checkNamespace(_ context.Context, driver, _, _ string, _ Finding) Finding {
 	return fine("namespace", "%s is on a platform without mount namespaces", driver)
 }
+
+func isReadOnly(string) bool { return false }

@@ -58,7 +58,7 @@ type Node struct {
 // Open takes ownership of cfg.Root. While a process that is no agent has it, Open waits until ctx ends. It calls a driver only to learn the name
 // of one that is given without, or to try an endpoint that replaces another.
 func Open(ctx context.Context, cfg Config) (*Node, error) {
-	n, err := wire(cfg)
+	n, err := wire(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +84,7 @@ func Open(ctx context.Context, cfg Config) (*Node, error) {
 }
 
 // wire builds a node that has not touched its root.
-func wire(cfg Config) (_ *Node, err error) {
+func wire(ctx context.Context, cfg Config) (_ *Node, err error) {
 	if cfg.Registry != nil {
 		return nil, invalid("a node has a registry of its own: set Plugins instead of Registry")
 	}
@@ -95,7 +95,7 @@ func wire(cfg Config) (_ *Node, err error) {
 	cfg.NodeName, cfg.Mounter, cfg.Logger = host.NodeName, host.Mounter, host.Logger
 	n := &Node{cfg: cfg, plugins: registry.New(), verifying: make(chan struct{}, 1)}
 	n.drivers = &drivers{file: filepath.Join(cfg.Root, driversFile), plugins: n.plugins}
-	if n.files, err = manifest.Parse(cfg.Files...); err != nil {
+	if n.files, err = manifest.ParseContext(ctx, cfg.Files...); err != nil {
 		return nil, err
 	}
 	if err := n.plugins.InitPlugins(append(Builtins(), cfg.Plugins...), host); err != nil {

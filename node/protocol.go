@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net"
 	"net/http"
@@ -36,11 +37,9 @@ type envelope struct {
 	Timeout string `json:"timeout,omitempty"`
 }
 
+// encode writes one object with the keys of req and those of the envelope.
 func encode[Req any](ctx context.Context, in inputs, req Req) ([]byte, error) {
-	e := envelope{inputs: inputs{in.Drivers, slices.Clone(in.Files)}}
-	for i, f := range e.Files {
-		e.Files[i].Name = strings.ToValidUTF8(f.Name, "?")
-	}
+	e := envelope{inputs: inputs{Drivers: in.Drivers}}
 	if deadline, ok := ctx.Deadline(); ok {
 		e.Timeout = max(time.Until(deadline), 1).String()
 	}
@@ -48,33 +47,52 @@ func encode[Req any](ctx context.Context, in inputs, req Req) ([]byte, error) {
 	if err := errors.Join(recode(req, &keys), recode(e, &keys)); err != nil {
 		return nil, invalid("%v", err)
 	}
-	body, err := json.Marshal(keys)
-	// The encoder mends bad UTF-8 with this escape, which would make two names one.
-	if bytes.Contains(bytes.ReplaceAll(body, []byte(`\\`), nil), []byte(`\ufffd`)) {
-		return nil, invalid("names and paths must be UTF-8 text")
+	object := map[string]any{}
+	for key, value := range keys {
+		// The encoder mends bad UTF-8 with this escape, which would make two names one.
+		if bytes.Contains(bytes.ReplaceAll(value, []byte(`\\`), nil), []byte(`\ufffd`)) {
+			return nil, invalid("names and paths must be UTF-8 text")
+		}
+		object[key] = value
 	}
-	return body, err
+	// The files come last, so that they are encoded once. Their names only show in errors, and may be mended.
+	if len(in.Files) > 0 {
+		object["files"] = in.Files
+	}
+	return json.Marshal(object)
 }
 
 // decode refuses a key that it does not know, as a misspelt "readOnly" must not give a writable volume.
-func decode[Req any](body []byte) (e envelope, req Req, err error) {
+func decode[Req any](body []byte) (e envelope, req Req, _ error) {
 	body = bytes.TrimPrefix(body, []byte("\ufeff"))
 	if len(bytes.TrimSpace(body)) == 0 {
 		return e, req, nil
 	}
 	var keys map[string]json.RawMessage
-	if err = json.Unmarshal(body, &keys); err != nil || !isText(body) {
+	if !isText(body) || json.Unmarshal(body, &keys) != nil {
 		return e, req, invalid("the body must be one JSON object, in UTF-8")
 	}
-	shared := map[string]json.RawMessage{}
-	for _, key := range []string{"drivers", "files", "timeout"} {
-		shared[key] = keys[key]
-		delete(keys, key)
+	err := errors.Join(takeKey(keys, "drivers", &e.Drivers), takeKey(keys, "files", &e.Files), takeKey(keys, "timeout", &e.Timeout))
+	if err == nil {
+		err = recode(keys, &req)
 	}
-	if err := errors.Join(recode(shared, &e), recode(keys, &req)); err != nil {
+	if err != nil {
 		return e, req, invalid("%.300s", strings.TrimPrefix(err.Error(), "json: "))
 	}
 	return e, req, nil
+}
+
+// takeKey moves a key, if it is there, out of an object and into to.
+func takeKey[To any](object map[string]json.RawMessage, key string, to *To) error {
+	value, ok := object[key]
+	if !ok {
+		return nil
+	}
+	delete(object, key)
+	if err := unmarshalStrict(value, to); err != nil {
+		return fmt.Errorf("%s: %w", key, err)
+	}
+	return nil
 }
 
 // escapes matches each escape in JSON, and captures a surrogate that lacks its other half.
@@ -91,6 +109,10 @@ func recode[From, To any](from From, to *To) error {
 	if err != nil {
 		return err
 	}
+	return unmarshalStrict(data, to)
+}
+
+func unmarshalStrict[To any](data []byte, to *To) error {
 	strict := json.NewDecoder(bytes.NewReader(data))
 	strict.DisallowUnknownFields()
 	return strict.Decode(to)
@@ -151,6 +173,7 @@ var causes = []struct {
 	{"cancelled", context.Canceled, http.StatusServiceUnavailable},
 	{"timeout", context.DeadlineExceeded, http.StatusGatewayTimeout},
 	{"damaged", manager.ErrDamaged, http.StatusInternalServerError},
+	{"needs-rebuild", manager.ErrNeedsRebuild, http.StatusInternalServerError},
 	{"version", manager.ErrVersion, http.StatusInternalServerError},
 	{"not-mounted", manager.ErrNotMounted, http.StatusInternalServerError},
 	{"still-mounted", manager.ErrStillMounted, http.StatusInternalServerError},

@@ -261,12 +261,12 @@ func TestADeleteThatOnlyForgetsSaysWhatStays(t *testing.T) {
 
 func TestADenseManifestIsRefusedInModestMemory(t *testing.T) {
 	r := plainRig(t)
-	r.write("in.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: x}\ndata: ["+strings.Repeat("1,", 2<<20)+"1]\n")
+	r.write("in.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: x}\ndata: ["+strings.Repeat("1,", 8<<20-64)+"1]\n")
 	p := r.command(withFile("classes")...).start()
 	res := p.wait()
 	assert.Equal(t, exitFailed, res.status)
 	assert.Contains(t, res.stderr, "in.yaml: the manifests are denser than the limit")
-	assert.Less(t, p.ProcessState.SysUsage().(*syscall.Rusage).Maxrss>>10, int64(200), "MiB")
+	assert.Less(t, p.ProcessState.SysUsage().(*syscall.Rusage).Maxrss>>10, int64(160), "MiB")
 
 	r.write("in.yaml", imageClasses)
 	r.refuses("reading the manifests: context deadline exceeded", withFile("--timeout 1ns classes")...)

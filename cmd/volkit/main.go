@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"syscall"
 
 	"github.com/go-logr/logr"
@@ -61,7 +60,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		a.err.linef("Run '%s --help' for usage.", cmd.CommandPath())
 		return exitUsage
 	}
-	if errors.Is(err, manager.ErrDamaged) && strings.Contains(err.Error(), "Rebuild") { // the library names its own option
+	if errors.Is(err, manager.ErrNeedsRebuild) { // the library names its own option
 		a.err.linef("Run 'volkit reconcile --rebuild' on this root.")
 	}
 	late := errors.Is(err, context.DeadlineExceeded)

@@ -82,7 +82,7 @@ func TestEveryFieldArrives(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, &volume.Spec{
 			Name: "disk-1", Driver: driver, Handle: "vol-0001", Attributes: map[string]string{"pool": "café"}, FSType: "ext4",
-			MountOptions: []string{"noatime"}, ReadOnly: true, Class: "fast", Capacity: 10 << 30,
+			MountOptions: []string{"noatime"}, ReadOnly: true, AttachReadOnly: true, Class: "fast", Capacity: 10 << 30,
 			Secrets:  volume.SecretRefs{Attach: ref("attach"), Stage: login, Publish: ref("publish"), Expand: ref("expand"), NodeExpand: ref("grow")},
 			Topology: []map[string]string{{"zone": "a", "rack": "1"}, {"zone": "b", "rack": "1"}},
 		}, spec)

@@ -87,7 +87,7 @@ func readVolume(o object) {
 func csiSpec(v value) *volume.Spec {
 	m := v.fields("driver", "volumeHandle", "readOnly", "fsType", "volumeAttributes", "controllerPublishSecretRef",
 		"nodeStageSecretRef", "nodePublishSecretRef", "controllerExpandSecretRef", "nodeExpandSecretRef")
-	return &volume.Spec{
+	spec := &volume.Spec{
 		Driver:     m.get("driver").driver(),
 		Handle:     m.get("volumeHandle").required().text(),
 		Attributes: m.get("volumeAttributes").dictionary(value.opaque),
@@ -101,6 +101,8 @@ func csiSpec(v value) *volume.Spec {
 			NodeExpand: m.get("nodeExpandSecretRef").secretRef(),
 		},
 	}
+	spec.AttachReadOnly = spec.ReadOnly
+	return spec
 }
 
 func hostPathSpec(v value) *volume.Spec {
