@@ -2,7 +2,6 @@ package manifest
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,10 +10,10 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+	textunicode "golang.org/x/text/encoding/unicode"
 )
 
 const (
@@ -80,16 +79,13 @@ func (s stoppable) Read(p []byte) (int, error) {
 
 // decode returns the text as UTF-8 with plain line ends and no byte-order marks.
 func (r *reader) decode(data []byte) string {
-	var order binary.ByteOrder
+	// YAML tells UTF-16 by its mark, or by the zero byte of a first character that is ASCII.
 	switch {
 	case len(data) < 2:
 	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
-		order = binary.LittleEndian
+		data = fromUTF16(data, textunicode.LittleEndian)
 	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
-		order = binary.BigEndian
-	}
-	if order != nil {
-		data = fromUTF16(data, order)
+		data = fromUTF16(data, textunicode.BigEndian)
 	}
 	// Files joined by cat have a mark at the start of each.
 	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
@@ -103,26 +99,19 @@ func (r *reader) decode(data []byte) string {
 	return text
 }
 
-// fromUTF16 ends its result with a byte that is not UTF-8 where the input is broken.
-func fromUTF16(data []byte, order binary.ByteOrder) []byte {
-	out := make([]byte, 0, len(data)/2)
-	for ; len(data) >= 2; data = data[2:] {
-		c := rune(order.Uint16(data))
-		if utf16.IsSurrogate(c) {
-			if len(data) < 4 {
-				break
-			}
-			if c = utf16.DecodeRune(c, rune(order.Uint16(data[2:]))); c == utf8.RuneError {
-				break
-			}
-			data = data[2:]
-		}
-		out = utf8.AppendRune(out, c)
+// fromUTF16 gives a byte that is not UTF-8 where the input is broken, so that decode refuses it.
+func fromUTF16(data []byte, order textunicode.Endianness) []byte {
+	codec := textunicode.UTF16(order, textunicode.IgnoreBOM)
+	text, _ := codec.NewDecoder().Bytes(data) // never fails: it puts U+FFFD for what is broken
+	replacement := []byte("\ufffd")
+	if !bytes.Contains(text, replacement) {
+		return text
 	}
-	if len(data) > 0 {
-		out = append(out, 0xff)
+	// A U+FFFD that the file really holds encodes back to the same bytes.
+	if encoded, _ := codec.NewEncoder().Bytes(text); bytes.Equal(encoded, data) {
+		return text
 	}
-	return out
+	return bytes.ReplaceAll(text, replacement, []byte{0xff})
 }
 
 // parseJSON reads a stream of JSON values, or returns the line at which the text stops being one.
@@ -181,6 +170,7 @@ var (
 )
 
 // syntaxError words the YAML library's error. Its messages are fixed texts, but for the one about an anchor.
+// They have to be matched: the library gives a syntax error no type, code or line field.
 func (r *reader) syntaxError(text string, err error, jsonLine int) {
 	m := yamlMessage.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(m[1])
