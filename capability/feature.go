@@ -48,9 +48,11 @@ func (f Feature) check() error {
 
 // hint offers the name that was probably meant, or else up to limit of the sorted names.
 func hint(name string, names []string, limit int) string {
-	switch near := suggest.Nearest(name, names); {
-	case near != "":
-		return fmt.Sprintf("did you mean %q?", near)
+	return suggest.Hint(name, names, choices(names, limit))
+}
+
+func choices(names []string, limit int) string {
+	switch {
 	case len(names) == 0:
 		return "none is defined, so add one"
 	case len(names) > limit:

@@ -4,10 +4,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/limit"
 )
 
 // AccessMode says who may use a volume at the same time.
@@ -111,19 +110,15 @@ func (s *Spec) Validate() error {
 	return nil
 }
 
+// invalid is verdict.Invalidf, which this package cannot import.
 func invalid(format string, args ...any) error {
 	return Refuse(fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...)))
 }
 
-func checkText(what string, limit int, texts ...string) error {
-	size := 0
-	for _, text := range texts {
-		if size += max(len(text), 1); size > limit {
-			return invalid("the limit for the %s is %d bytes", what, limit)
-		}
-		if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
-			return invalid("the %s must be UTF-8 text without NUL", what)
-		}
+// checkText is limit.Text as a refusal.
+func checkText(what string, size int, texts ...string) error {
+	if err := limit.Text(what, size, texts...); err != nil {
+		return invalid("%v", err)
 	}
 	return nil
 }

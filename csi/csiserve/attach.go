@@ -9,6 +9,7 @@ import (
 
 	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/internal/store"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -44,7 +45,7 @@ func (s *server) ControllerPublishVolume(ctx context.Context, req *pb.Controller
 	u.Spec.ReadOnly = u.Spec.ReadOnly || req.Readonly
 	node, exists, err := s.nodeFor(ctx, req.NodeId)
 	if err != nil || !exists {
-		return nil, cmp.Or(err, refuse(volume.ErrNotFound, "node %q is not the one that this driver runs on", req.NodeId))
+		return nil, cmp.Or(err, verdict.Refusef(volume.ErrNotFound, "node %q is not the one that this driver runs on", req.NodeId))
 	}
 	release, err := s.hold(subject{"volume", u.Volume})
 	if err != nil {
@@ -55,7 +56,7 @@ func (s *server) ControllerPublishVolume(ctx context.Context, req *pb.Controller
 		return &pb.ControllerPublishVolumeResponse{}, err
 	}
 	if old, repeat := s.state.get(attachKey(u.Volume, node)); repeat && !sameAccess(old.Spec, u.Spec) {
-		return nil, refuse(volume.ErrConflict, "the volume is attached to node %q with other arguments: detach it first", req.NodeId)
+		return nil, verdict.Refusef(volume.ErrConflict, "the volume is attached to node %q with other arguments: detach it first", req.NodeId)
 	}
 	attachment, err := s.attach(ctx, u.record, node, req.Secrets)
 	return &pb.ControllerPublishVolumeResponse{PublishContext: attachment.PublishContext}, err

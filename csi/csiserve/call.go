@@ -15,6 +15,7 @@ import (
 	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/csi/internal/wire"
 	"github.com/volkit/volkit/internal/scrub"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -93,7 +94,7 @@ func (s *server) check(ctx context.Context, rule rule, m protoreflect.Message) e
 	}
 	for name := range strings.FieldsSeq(rule.required) {
 		if !m.Has(m.Descriptor().Fields().ByName(protoreflect.Name(name))) {
-			return invalid("%s is required", name)
+			return verdict.Invalidf("%s is required", name)
 		}
 	}
 	return walk(m, func(field string, texts map[string]string) error {
@@ -103,10 +104,10 @@ func (s *server) check(ctx context.Context, rule rule, m protoreflect.Message) e
 		}
 		for k, v := range texts {
 			if size += len(k) + len(v); size > limit {
-				return invalid("the limit for %s is %d bytes", field, limit)
+				return verdict.Invalidf("the limit for %s is %d bytes", field, limit)
 			}
 			if field != "secrets" && strings.ContainsRune(k+v, 0) {
-				return invalid("%s must not hold NUL", field)
+				return verdict.Invalidf("%s must not hold NUL", field)
 			}
 		}
 		return nil

@@ -46,12 +46,6 @@ func codeOf(err error, e effect) codes.Code {
 	return codes.Internal
 }
 
-func invalid(format string, args ...any) error { return refuse(volume.ErrInvalid, format, args...) }
-
-func refuse(cause error, format string, args ...any) error {
-	return volume.Refuse(fmt.Errorf("%w: %s", cause, fmt.Sprintf(format, args...)))
-}
-
 // issued checks the id of something that the plugin says it has made.
 func issued(id string) error {
 	if id == "" || len(id) > volume.MaxHandleSize {

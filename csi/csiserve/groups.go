@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/volkit/volkit/csi/internal/wire"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -32,7 +33,7 @@ func (g *group) members(given []string) ([]string, error) {
 	}
 	for _, id := range given {
 		if !slices.Contains(ids, id) {
-			return nil, invalid("snapshot %.200q is not a member of the group: correct snapshot_ids", id)
+			return nil, verdict.Invalidf("snapshot %.200q is not a member of the group: correct snapshot_ids", id)
 		}
 	}
 	return ids, nil
@@ -52,7 +53,7 @@ func (s *server) takeGroup(ctx context.Context, g group, secret volume.Secret) (
 	for _, handle := range g.Volumes {
 		r, err := s.known(handle)
 		if err != nil || handle == "" || slices.Contains(subjects, subject{"volume", r.Volume}) {
-			return g.Last, cmp.Or(err, invalid("source_volume_ids must name each volume once"))
+			return g.Last, cmp.Or(err, verdict.Invalidf("source_volume_ids must name each volume once"))
 		}
 		req.Specs, subjects = append(req.Specs, r.Spec), append(subjects, subject{"volume", r.Volume})
 	}
@@ -76,7 +77,7 @@ func (s *server) GetVolumeGroupSnapshot(ctx context.Context, req *pb.GetVolumeGr
 	defer release()
 	r, _ := s.state.get(key(grouped, req.GroupSnapshotId))
 	if r.Group == nil {
-		return nil, refuse(volume.ErrNotFound, "there is no group snapshot %.200q", req.GroupSnapshotId)
+		return nil, verdict.Refusef(volume.ErrNotFound, "there is no group snapshot %.200q", req.GroupSnapshotId)
 	}
 	if _, err := r.Group.members(req.SnapshotIds); err != nil {
 		return nil, err

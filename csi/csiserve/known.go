@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -27,7 +28,7 @@ func (s *server) known(handle string) (record, error) {
 	}
 	r, _, err := s.admit(spec)
 	if len(all) == 0 && errors.Is(err, volume.ErrInvalid) { // as after a delete, for a plugin that needs attributes
-		return r, refuse(volume.ErrNotFound, "the volume is not on record, and its id alone names none: %v", err)
+		return r, verdict.Refusef(volume.ErrNotFound, "the volume is not on record, and its id alone names none: %v", err)
 	}
 	return r, err
 }
@@ -47,7 +48,7 @@ func (s *server) idle(ctx context.Context, handle string) error {
 	for _, bucket := range []string{published, staged} {
 		for path := range s.state.of(bucket, handle) {
 			if used, err := s.occupied(ctx, path); err != nil || used {
-				return cmp.Or(err, refuse(volume.ErrConflict, "the volume is %s at %q: tear it down first", bucket, path))
+				return cmp.Or(err, verdict.Refusef(volume.ErrConflict, "the volume is %s at %q: tear it down first", bucket, path))
 			}
 		}
 	}

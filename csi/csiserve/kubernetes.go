@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/volkit/volkit/csi/internal/wire"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -39,7 +40,7 @@ func parseTokens(text string) (map[string]volume.Token, error) {
 		Expires time.Time `json:"expirationTimestamp"`
 	}
 	if json.Unmarshal([]byte(text), &sent) != nil {
-		return nil, invalid("%s must be JSON as kubelet writes it", wire.KeyTokens)
+		return nil, verdict.Invalidf("%s must be JSON as kubelet writes it", wire.KeyTokens)
 	}
 	tokens := map[string]volume.Token{}
 	for audience, t := range sent {

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/volkit/volkit/csi/internal/wire"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -60,7 +61,7 @@ func page[T any](all []T, id func(T) string, token string, limit int32) (entries
 	last, err := hex.DecodeString(text)
 	switch {
 	case limit < 0:
-		return nil, "", invalid("max_entries must not be negative")
+		return nil, "", verdict.Invalidf("max_entries must not be negative")
 	case token != "" && (!ours || err != nil):
 		return nil, "", status.Error(codes.Aborted, "starting_token is not one of this driver's: begin again with none")
 	}

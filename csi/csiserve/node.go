@@ -14,13 +14,14 @@ import (
 
 	"github.com/volkit/volkit/csi/internal/wire"
 	"github.com/volkit/volkit/internal/store"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
 
 func checkPath(path string) error {
 	if !filepath.IsAbs(path) || path != filepath.Clean(path) || path == filepath.Dir(path) {
-		return invalid("%.200q must be a clean absolute path below the root", path)
+		return verdict.Invalidf("%.200q must be a clean absolute path below the root", path)
 	}
 	return nil
 }
@@ -46,15 +47,15 @@ func (s *server) vacant(ctx context.Context, k store.Key, u use) error {
 		return nil
 	}
 	if repeat && old.Volume != u.Volume {
-		return refuse(volume.ErrConflict, "%q belongs to volume %q: tear that down first", k.Name, old.Volume)
+		return verdict.Refusef(volume.ErrConflict, "%q belongs to volume %q: tear that down first", k.Name, old.Volume)
 	}
 	// A plugin may cover what it finds at a target, or delete it on teardown.
 	used, err := s.occupied(ctx, k.Name)
 	switch {
 	case used && repeat:
-		return refuse(volume.ErrConflict, "the volume is at %q with other arguments: tear it down first", k.Name)
+		return verdict.Refusef(volume.ErrConflict, "the volume is at %q with other arguments: tear it down first", k.Name)
 	case used:
-		return refuse(volume.ErrConflict, "%q is in use: give a path that is missing or empty", k.Name)
+		return verdict.Refusef(volume.ErrConflict, "%q is in use: give a path that is missing or empty", k.Name)
 	}
 	return err
 }
@@ -131,7 +132,7 @@ func (s *server) NodeUnstageVolume(ctx context.Context, req *pb.NodeUnstageVolum
 				continue
 			}
 			if used, err := s.occupied(ctx, target); err != nil || used {
-				return cmp.Or(err, refuse(volume.ErrConflict, "the volume is still published at %q: unpublish it first", target))
+				return cmp.Or(err, verdict.Refusef(volume.ErrConflict, "the volume is still published at %q: unpublish it first", target))
 			}
 		}
 		return s.unstage(ctx, path, r)
@@ -239,7 +240,7 @@ func (s *server) undo(ctx context.Context, k store.Key, handle string, inverse f
 	if !ok {
 		info, err := s.Host.Mounter.Inspect(ctx, k.Name)
 		if info.Mounted {
-			return refuse(volume.ErrConflict, "the driver has no record of the mount at %q: if its state was lost, unmount that by hand", k.Name)
+			return verdict.Refusef(volume.ErrConflict, "the driver has no record of the mount at %q: if its state was lost, unmount that by hand", k.Name)
 		}
 		return volume.Postpone(err)
 	}

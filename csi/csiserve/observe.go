@@ -6,6 +6,7 @@ import (
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -17,7 +18,7 @@ func (s *server) at(handle, path string) (r record, release func(), err error) {
 		r.StagingPath = path
 	}
 	if !ok || handle != r.Spec.Handle && handle != r.Volume {
-		return r, nil, refuse(volume.ErrNotFound, "volume %.200q is not at %.200q", handle, path)
+		return r, nil, verdict.Refusef(volume.ErrNotFound, "volume %.200q is not at %.200q", handle, path)
 	}
 	r.StagingPath = s.stagedAt(r.StagingPath)
 	release, err = s.hold(subject{"volume", r.Volume})

@@ -28,6 +28,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/volkit/volkit/internal/socket"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -128,7 +129,7 @@ var (
 // complete checks c, fills in its defaults and turns its endpoint into a path.
 func (c *Config) complete() error {
 	if c.Plugin == nil {
-		return invalid("there is nothing to serve: set Config.Plugin")
+		return verdict.Invalidf("there is nothing to serve: set Config.Plugin")
 	}
 	parts := strings.Split(c.Plugin.GetPluginName(), "/")
 	slices.Reverse(parts)
@@ -137,18 +138,18 @@ func (c *Config) complete() error {
 	path, err := socket.Path(c.Endpoint)
 	switch {
 	case !validName.MatchString(c.Name):
-		return invalid(`%.100q is no name for a CSI driver: set one of up to 63 letters, digits, "-" and ".", with a letter or digit at each end`, c.Name)
+		return verdict.Invalidf(`%.100q is no name for a CSI driver: set one of up to 63 letters, digits, "-" and ".", with a letter or digit at each end`, c.Name)
 	case err != nil:
 		return err
 	case !filepath.IsAbs(c.Host.Dir):
-		return invalid("the driver needs a directory for its state: set Host.Dir to an absolute path")
+		return verdict.Invalidf("the driver needs a directory for its state: set Host.Dir to an absolute path")
 	case c.NodeLocal && !validSegment.MatchString(c.Host.NodeName):
-		return invalid(`node name %.100q cannot be a topology value: use up to 63 letters, digits, "-", "_" and "."`, c.Host.NodeName)
+		return verdict.Invalidf(`node name %.100q cannot be a topology value: use up to 63 letters, digits, "-", "_" and "."`, c.Host.NodeName)
 	}
 	c.Endpoint = path
 	for _, dir := range c.Allow {
 		if !filepath.IsAbs(dir) {
-			return invalid("the allowed directory %.200q must be an absolute path", dir)
+			return verdict.Invalidf("the allowed directory %.200q must be an absolute path", dir)
 		}
 	}
 	return nil

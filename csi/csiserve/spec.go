@@ -17,6 +17,7 @@ import (
 
 	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/csi/internal/wire"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -30,7 +31,7 @@ var modes = map[pb.VolumeCapability_AccessMode_Mode]volume.AccessMode{
 	pb.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER:   volume.ReadWriteMany,
 }
 
-var errPartial = invalid("a volume capability needs an access mode, and either block or mount")
+var errPartial = verdict.Invalidf("a volume capability needs an access mode, and either block or mount")
 
 // spec builds a spec. What the plugin is known not to support fails with the code unsupported.
 func (s *server) spec(ctx context.Context, handle string, c *pb.VolumeCapability, attributes map[string]string, unsupported codes.Code) (*volume.Spec, error) {
@@ -93,7 +94,7 @@ func (s *server) use(ctx context.Context, handle string, c *pb.VolumeCapability,
 	if text := c.GetMount().GetVolumeMountGroup(); err == nil && text != "" {
 		gid, bad := strconv.ParseUint(text, 10, 31)
 		if bad != nil {
-			return u, invalid("volume_mount_group must be a group id, not %.32q", text)
+			return u, verdict.Invalidf("volume_mount_group must be a group id, not %.32q", text)
 		}
 		var node volume.NodeInfo
 		if node, err = s.node(ctx); node.MountGroup {
@@ -111,7 +112,7 @@ func validLabel(label string) bool {
 // admit refuses a spec that the plugin, or the operator, would not have.
 func (s *server) admit(spec *volume.Spec) (_ record, traits volume.Traits, err error) {
 	if !s.Plugin.CanSupport(spec) {
-		return record{}, traits, invalid("plugin %q does not support this volume", spec.Driver)
+		return record{}, traits, verdict.Invalidf("plugin %q does not support this volume", spec.Driver)
 	}
 	if p, ok := s.Plugin.(volume.Describer); ok {
 		if traits, err = p.Describe(spec); err != nil {
@@ -120,9 +121,9 @@ func (s *server) admit(spec *volume.Spec) (_ record, traits volume.Traits, err e
 	}
 	switch {
 	case spec.Ephemeral && !traits.Ephemeral:
-		err = invalid("plugin %q has no inline volumes: use a persistent one", spec.Driver)
+		err = verdict.Invalidf("plugin %q has no inline volumes: use a persistent one", spec.Driver)
 	case traits.HostPath != "" && !s.allows(traits.HostPath):
-		err = refuse(fs.ErrPermission, "the volume's host path is not beneath a directory that the driver's operator allows")
+		err = verdict.Refusef(fs.ErrPermission, "the volume's host path is not beneath a directory that the driver's operator allows")
 	}
 	return record{Spec: spec, Volume: cmp.Or(traits.Handle, spec.Handle)}, traits, err
 }

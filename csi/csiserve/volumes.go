@@ -12,6 +12,7 @@ import (
 
 	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/csi/internal/wire"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -50,7 +51,7 @@ func (s *server) CreateVolume(ctx context.Context, req *pb.CreateVolumeRequest) 
 	}
 	// It is not deleted: it may be an older volume of the same name.
 	if v.Size != 0 && (v.Size < req.CapacityRange.GetRequiredBytes() || limit > 0 && v.Size > limit) {
-		return nil, refuse(volume.ErrConflict, "volume %q exists with %d bytes, outside the range asked for: widen that, or delete the volume", v.Handle, v.Size)
+		return nil, verdict.Refusef(volume.ErrConflict, "volume %q exists with %d bytes, outside the range asked for: widen that, or delete the volume", v.Handle, v.Size)
 	}
 	v.Size = cmp.Or(v.Size, create.Spec.Capacity)
 	return &pb.CreateVolumeResponse{Volume: s.volumeOf(v)}, nil
@@ -69,7 +70,7 @@ func (s *server) creation(ctx context.Context, req *pb.CreateVolumeRequest) (c v
 		_, err = s.known(c.Source.Volume)
 		err = cmp.Or(s.require(ctx, capability.Clone, codes.InvalidArgument), err)
 	case from != nil:
-		err = invalid("volume_content_source names no snapshot and no volume")
+		err = verdict.Invalidf("volume_content_source names no snapshot and no volume")
 	}
 	if err == nil && len(c.MutableParameters) > 0 {
 		err = s.require(ctx, capability.Modify, codes.InvalidArgument)
@@ -85,7 +86,7 @@ func (s *server) creation(ctx context.Context, req *pb.CreateVolumeRequest) (c v
 		case err != nil:
 			return c, err
 		case c.Spec != nil && (spec.Block != c.Spec.Block || spec.FSType != c.Spec.FSType):
-			return c, invalid("the volume capabilities must agree on block or mount, and on the filesystem type")
+			return c, verdict.Invalidf("the volume capabilities must agree on block or mount, and on the filesystem type")
 		case c.Spec == nil || slices.Index(width, spec.AccessMode) > slices.Index(width, c.Spec.AccessMode):
 			c.Spec = spec
 		}
@@ -101,7 +102,7 @@ func (s *server) creation(ctx context.Context, req *pb.CreateVolumeRequest) (c v
 		}
 	}
 	if len(where.GetRequisite()) > 0 {
-		return c, refuse(volume.ErrExhausted, "this driver makes volumes only on node %q", s.Host.NodeName)
+		return c, verdict.Refusef(volume.ErrExhausted, "this driver makes volumes only on node %q", s.Host.NodeName)
 	}
 	return c, nil
 }
@@ -136,7 +137,7 @@ func (s *server) DeleteVolume(ctx context.Context, req *pb.DeleteVolumeRequest) 
 func (s *server) ControllerExpandVolume(ctx context.Context, req *pb.ControllerExpandVolumeRequest) (*pb.ControllerExpandVolumeResponse, error) {
 	size, err := sizeOf(req.CapacityRange)
 	if err != nil || size == 0 {
-		return nil, cmp.Or(err, invalid("capacity_range gives no size"))
+		return nil, cmp.Or(err, verdict.Invalidf("capacity_range gives no size"))
 	}
 	spec, release, err := s.holdKnown(req.VolumeId)
 	if err != nil {
@@ -196,7 +197,7 @@ func (s *server) exists(ctx context.Context, handle string) error {
 	}
 	all, err := s.Plugin.(volume.VolumeLister).ListVolumes(ctx, volume.ListVolumesRequest{})
 	if err == nil && !slices.ContainsFunc(all, func(v volume.Volume) bool { return v.Handle == handle }) {
-		return refuse(volume.ErrNotFound, "there is no volume %.200q", handle)
+		return verdict.Refusef(volume.ErrNotFound, "there is no volume %.200q", handle)
 	}
 	return err
 }

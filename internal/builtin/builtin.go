@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -29,11 +30,11 @@ func (h *Host) Init(host volume.VolumeHost) error {
 // most of the spec: it must be possible to undo a step that was refused.
 func (h *Host) Begin(ctx context.Context, plugin string, spec *volume.Spec, paths ...string) (mount.Mounter, error) {
 	if spec == nil || spec.Driver != plugin {
-		return nil, Invalid("the spec is nil, or not for %s", plugin)
+		return nil, verdict.Invalidf("the spec is nil, or not for %s", plugin)
 	}
 	for _, path := range paths {
 		if !filepath.IsAbs(path) || path != filepath.Clean(path) || path == filepath.Dir(path) {
-			return nil, Invalid("the target or staging path %q must be a clean absolute path below the root", path)
+			return nil, verdict.Invalidf("the target or staging path %q must be a clean absolute path below the root", path)
 		}
 	}
 	host := h.host.Load()
@@ -52,7 +53,7 @@ func (h *Host) BeginOnHost(ctx context.Context, plugin string, spec *volume.Spec
 	}
 	for _, path := range paths {
 		if strings.HasPrefix(filepath.Clean(spec.Handle)+sep, path+sep) {
-			return nil, Invalid("the target or staging path %q would cover the volume itself", path)
+			return nil, verdict.Invalidf("the target or staging path %q would cover the volume itself", path)
 		}
 	}
 	return m, nil
@@ -74,12 +75,4 @@ func Stats(ctx context.Context, m mount.Mounter, path string) (volume.Stats, err
 	}
 	usage, err := m.Usage(ctx, mount.UsageRequest{Path: path})
 	return volume.Stats{Bytes: usage.Bytes, Inodes: usage.Inodes}, volume.Postpone(err)
-}
-
-// Invalid refuses a request that must be corrected.
-func Invalid(format string, args ...any) error { return Refuse(volume.ErrInvalid, format, args...) }
-
-// Refuse is volume.Refuse of a cause and its details.
-func Refuse(cause error, format string, args ...any) error {
-	return volume.Refuse(fmt.Errorf("%w: %s", cause, fmt.Sprintf(format, args...)))
 }

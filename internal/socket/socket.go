@@ -13,6 +13,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -27,10 +28,10 @@ func Path(endpoint string) (string, error) {
 	}
 	switch {
 	case !strings.HasPrefix(path, "/") && !filepath.IsAbs(path) || strings.ContainsRune(path, 0):
-		return "", volume.Refuse(fmt.Errorf("%w: endpoint %.200q is not a UNIX socket: write unix:///path/to/csi.sock, or an absolute path", volume.ErrInvalid, endpoint))
+		return "", verdict.Invalidf("endpoint %.200q is not a UNIX socket: write unix:///path/to/csi.sock, or an absolute path", endpoint)
 	case len(path) > maxPath:
-		return "", volume.Refuse(fmt.Errorf("%w: endpoint %.200q is too long: its path has %d bytes and a socket's may have %d; use a shorter one, such as a symlink",
-			volume.ErrInvalid, endpoint, len(path), maxPath))
+		return "", verdict.Invalidf("endpoint %.200q is too long: its path has %d bytes and a socket's may have %d; use a shorter one, such as a symlink",
+			endpoint, len(path), maxPath)
 	}
 	return path, nil
 }

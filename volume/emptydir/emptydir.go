@@ -25,6 +25,7 @@ import (
 	"strings"
 
 	"github.com/volkit/volkit/internal/builtin"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -75,7 +76,7 @@ func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 	case err != nil:
 		return err
 	case info.Kind != mount.Missing && info.Kind != mount.Directory:
-		return volume.Refuse(fmt.Errorf("%w: the target %q is a %v", volume.ErrConflict, target, info.Kind))
+		return verdict.Refusef(volume.ErrConflict, "the target %q is a %v", target, info.Kind)
 	case info.Mounted:
 		entries, err := m.List(ctx, target)
 		if err == nil {
@@ -158,7 +159,7 @@ func (p *Plugin) Stats(ctx context.Context, req volume.StatsRequest) (volume.Sta
 		return volume.Stats{}, err
 	}
 	if info.Kind != mount.Directory || opts.Memory && !info.Mounted {
-		return volume.Stats{}, volume.Refuse(fmt.Errorf("%w: the volume is not set up at %q", volume.ErrNotFound, req.Path))
+		return volume.Stats{}, verdict.Refusef(volume.ErrNotFound, "the volume is not set up at %q", req.Path)
 	}
 	usage, err := m.Usage(ctx, mount.UsageRequest{Path: req.Path, Walk: !opts.Memory})
 	return volume.Stats{Bytes: usage.Bytes, Inodes: usage.Inodes}, volume.Postpone(err)

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/volkit/volkit/internal/builtin"
 	"github.com/volkit/volkit/internal/quantity"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -49,7 +49,7 @@ func parse(spec *volume.Spec) (Options, error) {
 	}
 	for _, key := range slices.Sorted(maps.Keys(spec.Attributes)) {
 		if key != mediumKey && key != sizeKey {
-			return Options{}, builtin.Invalid("unknown attribute %q: an emptydir takes %q and %q", key, mediumKey, sizeKey)
+			return Options{}, verdict.Invalidf("unknown attribute %q: an emptydir takes %q and %q", key, mediumKey, sizeKey)
 		}
 	}
 	medium := spec.Attributes[mediumKey]
@@ -57,17 +57,17 @@ func parse(spec *volume.Spec) (Options, error) {
 	var err error
 	switch {
 	case spec.Driver != Name:
-		err = builtin.Invalid("the spec is for %q, not %s", spec.Driver, Name)
+		err = verdict.Invalidf("the spec is for %q, not %s", spec.Driver, Name)
 	case spec.Block:
-		err = builtin.Invalid("an emptydir cannot be a block device")
+		err = verdict.Invalidf("an emptydir cannot be a block device")
 	case spec.FSType != "" || len(spec.MountOptions) > 0:
-		err = builtin.Invalid("an emptydir takes no filesystem type and no mount options")
+		err = verdict.Invalidf("an emptydir takes no filesystem type and no mount options")
 	case medium != "" && medium != inMemory:
-		err = builtin.Invalid("%s must be %q, or empty for disk", mediumKey, inMemory)
+		err = verdict.Invalidf("%s must be %q, or empty for disk", mediumKey, inMemory)
 	case !ok:
-		err = builtin.Invalid("%s must be a whole number of bytes, such as 1048576 or 64Mi", sizeKey)
+		err = verdict.Invalidf("%s must be a whole number of bytes, such as 1048576 or 64Mi", sizeKey)
 	case size > 0 && medium == "":
-		err = builtin.Invalid("%s cannot be enforced on disk: remove it, or set %s to %q", sizeKey, mediumKey, inMemory)
+		err = verdict.Invalidf("%s cannot be enforced on disk: remove it, or set %s to %q", sizeKey, mediumKey, inMemory)
 	}
 	return Options{Memory: medium == inMemory, Size: size}, err
 }

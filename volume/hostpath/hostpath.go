@@ -20,6 +20,7 @@ import (
 	"os"
 
 	"github.com/volkit/volkit/internal/builtin"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -79,17 +80,17 @@ func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 	}
 	switch {
 	case missing && end != path:
-		return builtin.Refuse(volume.ErrNotFound, "the host path %q is a symlink to nothing", path)
+		return verdict.Refusef(volume.ErrNotFound, "the host path %q is a symlink to nothing", path)
 	case missing && typ != DirectoryOrCreate && typ != FileOrCreate:
-		return builtin.Refuse(volume.ErrNotFound, "the host path %q does not exist", path)
+		return verdict.Refusef(volume.ErrNotFound, "the host path %q does not exist", path)
 	case !missing && source.Kind != kind:
-		return builtin.Invalid("the host path %q is a %v, not a %v", path, source.Kind, kind)
+		return verdict.Invalidf("the host path %q is a %v, not a %v", path, source.Kind, kind)
 	case kind == mount.BlockDevice && req.IsReadOnly() && !source.ReadOnly:
-		return builtin.Invalid("no mount can stop writes to the device %q: make the device itself read-only", path)
+		return verdict.Invalidf("no mount can stop writes to the device %q: make the device itself read-only", path)
 	case target.Mounted && target.FileID != source.FileID:
-		return builtin.Refuse(volume.ErrConflict, "something other than %q is mounted at %q", path, req.TargetPath)
+		return verdict.Refusef(volume.ErrConflict, "something other than %q is mounted at %q", path, req.TargetPath)
 	case target.Kind == mount.Symlink, target.Kind != mount.Missing && (target.Kind == mount.Directory) != (kind == mount.Directory):
-		return builtin.Refuse(volume.ErrConflict, "the target %q is a %v, which cannot show a %v", req.TargetPath, target.Kind, kind)
+		return verdict.Refusef(volume.ErrConflict, "the target %q is a %v, which cannot show a %v", req.TargetPath, target.Kind, kind)
 	case missing:
 		if err := create(path, kind); err != nil {
 			return err
@@ -104,7 +105,7 @@ func create(path string, kind mount.Kind) error {
 	}
 	f, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o644)
 	if errors.Is(err, fs.ErrNotExist) {
-		return builtin.Refuse(volume.ErrNotFound, "the directory of the host path %q does not exist", path)
+		return verdict.Refusef(volume.ErrNotFound, "the directory of the host path %q does not exist", path)
 	} else if err != nil {
 		return volume.Postpone(err)
 	}

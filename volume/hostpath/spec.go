@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/volkit/volkit/internal/builtin"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -64,7 +64,7 @@ func parse(spec *volume.Spec) (path string, typ Type, err error) {
 	}
 	for _, key := range slices.Sorted(maps.Keys(spec.Attributes)) {
 		if key != typeKey {
-			return "", "", builtin.Invalid("unknown attribute %q: a hostpath takes only %q", key, typeKey)
+			return "", "", verdict.Invalidf("unknown attribute %q: a hostpath takes only %q", key, typeKey)
 		}
 	}
 	typ = Type(spec.Attributes[typeKey])
@@ -73,15 +73,15 @@ func parse(spec *volume.Spec) (path string, typ Type, err error) {
 	}
 	switch _, known := kinds[typ]; {
 	case spec.Driver != Name:
-		err = builtin.Invalid("the spec is for %q, not %s", spec.Driver, Name)
+		err = verdict.Invalidf("the spec is for %q, not %s", spec.Driver, Name)
 	case !filepath.IsAbs(spec.Handle):
-		err = builtin.Invalid("the handle %q must be an absolute path", spec.Handle)
+		err = verdict.Invalidf("the handle %q must be an absolute path", spec.Handle)
 	case spec.FSType != "" || len(spec.MountOptions) > 0:
-		err = builtin.Invalid("a hostpath takes no filesystem type and no mount options")
+		err = verdict.Invalidf("a hostpath takes no filesystem type and no mount options")
 	case !known && typ != Unset:
-		err = builtin.Invalid("%s must be empty or one of %v", typeKey, slices.Sorted(maps.Keys(kinds)))
+		err = verdict.Invalidf("%s must be empty or one of %v", typeKey, slices.Sorted(maps.Keys(kinds)))
 	case spec.Block && typ != BlockDevice:
-		err = builtin.Invalid("the %s of a block volume must be empty or %s", typeKey, BlockDevice)
+		err = verdict.Invalidf("the %s of a block volume must be empty or %s", typeKey, BlockDevice)
 	}
 	return filepath.Clean(spec.Handle), typ, err
 }

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/volkit/volkit/internal/builtin"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -109,7 +109,7 @@ func (c *copies) start(ctx context.Context, req copyRequest, estimate int64, wor
 	switch job := c.jobs[id]; {
 	case job == nil:
 	case job.running() && job.request.source != req.source:
-		return nil, builtin.Refuse(volume.ErrConflict, "the name is taken by a %s with another source: use another name", req.kind.noun)
+		return nil, verdict.Refusef(volume.ErrConflict, "the name is taken by a %s with another source: use another name", req.kind.noun)
 	case job.running(), job.request == req:
 		return job, nil
 	}

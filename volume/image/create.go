@@ -15,7 +15,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/volkit/volkit/internal/builtin"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -28,7 +28,7 @@ func (p *Plugin) CreateVolume(ctx context.Context, req volume.CreateVolumeReques
 		return volume.Volume{}, err
 	}
 	if req.Source.Snapshot != "" && req.Source.Volume != "" {
-		return volume.Volume{}, builtin.Invalid("the source must be a snapshot or a volume, not both")
+		return volume.Volume{}, verdict.Invalidf("the source must be a snapshot or a volume, not both")
 	}
 	size, err := roundUp(req.Spec.Capacity)
 	if err != nil {
@@ -54,9 +54,9 @@ func (p *Plugin) CreateVolume(ctx context.Context, req volume.CreateVolumeReques
 	case err != nil:
 		return volume.Volume{}, err
 	case v.size < size:
-		return volume.Volume{}, builtin.Refuse(volume.ErrConflict, "the name is taken by a volume of only %d bytes: expand that, or use another name", v.size)
+		return volume.Volume{}, verdict.Refusef(volume.ErrConflict, "the name is taken by a volume of only %d bytes: expand that, or use another name", v.size)
 	case v.suits(req.Spec) != nil:
-		return volume.Volume{}, builtin.Refuse(volume.ErrConflict, "the name is taken, and %v", v.suits(req.Spec))
+		return volume.Volume{}, verdict.Refusef(volume.ErrConflict, "the name is taken, and %v", v.suits(req.Spec))
 	}
 	return v.volume(), nil
 }
@@ -98,7 +98,7 @@ func (s *store) create(ctx context.Context, k kind, name string, source volume.S
 			return err
 		}
 		if it.Source != source {
-			return builtin.Refuse(volume.ErrConflict, "the name is taken by a %s with another source: use another name", k.noun)
+			return verdict.Refusef(volume.ErrConflict, "the name is taken by a %s with another source: use another name", k.noun)
 		}
 		return flush(s.path(k.dir), s.Dir, filepath.Dir(s.Dir)) // on a repeat too: the first call may have died just before
 	})
@@ -147,10 +147,10 @@ func (s *store) format(ctx context.Context, v *item, spec *volume.Spec, size int
 		v.FSType = xfs
 	}
 	if v.FSType == xfs && size < minXFSSize {
-		return builtin.Invalid("xfs needs at least 300 MiB: ask for that much, or for ext4")
+		return verdict.Invalidf("xfs needs at least 300 MiB: ask for that much, or for ext4")
 	}
 	if err := s.disks.CanFormat(v.FSType); err != nil {
-		return volume.Refuse(fmt.Errorf("%w: %w", errors.ErrUnsupported, err))
+		return verdict.Refusef(errors.ErrUnsupported, "%w", err)
 	}
 	return s.disks.Format(ctx, mount.FormatRequest{Device: v.image(), FSType: v.FSType})
 }
@@ -160,10 +160,10 @@ func (s *store) restore(ctx context.Context, v *item, spec *volume.Spec, size in
 	k, id := origin(v.Source)
 	return s.with(ctx, k, id, func(source *item) error {
 		if err := source.suits(spec); err != nil {
-			return builtin.Invalid("the source %v", err)
+			return verdict.Invalidf("the source %v", err)
 		}
 		if size = cmp.Or(size, source.size); size < source.size {
-			return builtin.Invalid("the source has %d bytes: ask for at least that many", source.size)
+			return verdict.Invalidf("the source has %d bytes: ask for at least that many", source.size)
 		}
 		if err := source.canGrow(size); err != nil {
 			return err

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/volkit/volkit/internal/builtin"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -18,10 +18,10 @@ func (*Plugin) CanAttach(context.Context, *volume.Spec) (bool, error) { return t
 func (p *Plugin) Attach(ctx context.Context, req volume.AttachRequest) (a volume.Attachment, err error) {
 	err = p.with(ctx, req.Spec, func(s *store, v *item) error {
 		if !s.isNode(req.NodeID) {
-			return builtin.Refuse(volume.ErrNotFound, "the volume is on node %q, not %.64q", s.NodeName, req.NodeID)
+			return verdict.Refusef(volume.ErrNotFound, "the volume is on node %q, not %.64q", s.NodeName, req.NodeID)
 		}
 		if err := v.suits(req.Spec); err != nil {
-			return builtin.Invalid("%v", err)
+			return verdict.Invalidf("%v", err)
 		}
 		readOnly := req.Spec.AccessMode == volume.ReadOnlyMany || v.block() && req.Spec.ReadOnly
 		loop, err := s.attach(ctx, v, readOnly)

@@ -4,7 +4,7 @@ import (
 	"context"
 	"os"
 
-	"github.com/volkit/volkit/internal/builtin"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -42,7 +42,7 @@ func (p *Plugin) NodeExpand(ctx context.Context, req volume.NodeExpandRequest) e
 		case err != nil:
 			return err
 		case req.Size > v.size:
-			return builtin.Invalid("the volume has only %d bytes: call ExpandVolume first", v.size)
+			return verdict.Invalidf("the volume has only %d bytes: call ExpandVolume first", v.size)
 		case v.block():
 			return s.disks.ResizeLoop(ctx, v.image())
 		}

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/volkit/volkit/internal/builtin"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -21,7 +21,7 @@ func (*Plugin) CanDeviceMount(_ context.Context, spec *volume.Spec) (bool, error
 func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest) error {
 	return p.with(ctx, req.Spec, func(s *store, v *item) error {
 		if err := v.suits(req.Spec); err != nil {
-			return builtin.Invalid("%v", err)
+			return verdict.Invalidf("%v", err)
 		}
 		if err := checkPath(req.StagingPath); err != nil || v.block() {
 			return err
@@ -103,7 +103,7 @@ func (p *Plugin) UnmountDevice(ctx context.Context, req volume.UnmountDeviceRequ
 func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 	return p.with(ctx, req.Spec, func(s *store, v *item) (err error) {
 		if err := v.suits(req.Spec); err != nil {
-			return builtin.Invalid("%v", err)
+			return verdict.Invalidf("%v", err)
 		}
 		if err := checkPath(req.TargetPath); err != nil {
 			return err
@@ -140,7 +140,7 @@ func (p *Plugin) unmount(ctx context.Context, spec *volume.Spec, path string, ho
 
 func checkPath(path string) error {
 	if !filepath.IsAbs(path) || filepath.Clean(path) == filepath.Dir(filepath.Clean(path)) {
-		return builtin.Invalid("the path %q must be absolute, and below the root", path)
+		return verdict.Invalidf("the path %q must be absolute, and below the root", path)
 	}
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/volkit/volkit/capability"
-	"github.com/volkit/volkit/internal/builtin"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -46,7 +46,7 @@ func New() *Plugin { return &Plugin{} }
 // Init needs host.Dir. It thaws what a dead process left frozen, as the holders cannot wait for a next step.
 func (p *Plugin) Init(host volume.VolumeHost) error {
 	if host.Dir == "" {
-		return builtin.Invalid("%s needs a directory: set VolumeHost.Dir", Name)
+		return verdict.Invalidf("%s needs a directory: set VolumeHost.Dir", Name)
 	}
 	s := &store{VolumeHost: host.WithDefaults()}
 	var err error
@@ -108,7 +108,7 @@ func (p *Plugin) with(ctx context.Context, spec *volume.Spec, f func(*store, *it
 // undo runs an inverse. It checks little, as it must be possible to undo a step that was refused.
 func (p *Plugin) undo(ctx context.Context, spec *volume.Spec, f func(*store) error) error {
 	if !p.CanSupport(spec) {
-		return builtin.Invalid("the spec is nil, or not for %s", Name)
+		return verdict.Invalidf("the spec is nil, or not for %s", Name)
 	}
 	s, err := p.begin(ctx)
 	if errors.Is(err, mount.ErrNoDisks) {

@@ -2,12 +2,11 @@ package image
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
-	"github.com/volkit/volkit/internal/builtin"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -48,13 +47,13 @@ func check(spec *volume.Spec) error {
 	case err != nil:
 		return err
 	case spec.Driver != Name:
-		return builtin.Invalid("the spec is for %q, not %s", spec.Driver, Name)
+		return verdict.Invalidf("the spec is for %q, not %s", spec.Driver, Name)
 	case spec.AccessMode == volume.ReadWriteMany:
-		return builtin.Invalid("%s", oneNode)
+		return verdict.Invalidf("%s", oneNode)
 	case spec.Ephemeral:
-		return builtin.Invalid("an image cannot be an inline volume: create it first")
+		return verdict.Invalidf("an image cannot be an inline volume: create it first")
 	case !spec.Block && !slices.Contains([]string{"", xfs, ext4}, spec.FSType):
-		return builtin.Invalid("the filesystem type must be xfs, ext4 or empty, not %.64q", spec.FSType)
+		return verdict.Invalidf("the filesystem type must be xfs, ext4 or empty, not %.64q", spec.FSType)
 	}
 	return checkKeys("attribute", spec.Attributes)
 }
@@ -65,7 +64,7 @@ const oneNode = "an image is a file on one node: use ReadWriteOnce, which admits
 func checkKeys(what string, m map[string]string) error {
 	for _, key := range slices.Sorted(maps.Keys(m)) {
 		if !strings.HasPrefix(key, "csi.storage.k8s.io/") && !strings.HasPrefix(key, "storage.kubernetes.io/") {
-			return builtin.Invalid("unknown %s %.64q: remove it", what, key)
+			return verdict.Invalidf("unknown %s %.64q: remove it", what, key)
 		}
 	}
 	return nil
@@ -86,19 +85,19 @@ func foldFSType(req volume.CreateVolumeRequest) volume.CreateVolumeRequest {
 
 func checkName(name string) error {
 	if name == "" || len(name) > volume.MaxNameSize {
-		return builtin.Invalid("the name must have from 1 to %d bytes", volume.MaxNameSize)
+		return verdict.Invalidf("the name must have from 1 to %d bytes", volume.MaxNameSize)
 	}
 	return nil
 }
 
 func roundUp(size int64) (int64, error) {
 	if size < 0 || size > maxSize {
-		return 0, builtin.Invalid("the size must be from 0 to 1 PiB")
+		return 0, verdict.Invalidf("the size must be from 0 to 1 PiB")
 	}
 	return (size + mib - 1) / mib * mib, nil
 }
 
 // inUse is a conflict that passes when a holder leaves.
 func inUse(format string, args ...any) error {
-	return volume.Postpone(fmt.Errorf("%w: %s", volume.ErrConflict, fmt.Sprintf(format, args...)))
+	return verdict.Postponef(volume.ErrConflict, format, args...)
 }

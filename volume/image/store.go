@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/volkit/volkit/internal/atomicfile"
-	"github.com/volkit/volkit/internal/builtin"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -56,7 +56,7 @@ func (k kind) valid(id string) bool {
 }
 
 func (k kind) notFound(id string) error {
-	return builtin.Refuse(volume.ErrNotFound, "%s has no %s %.64q", Name, k.noun, id)
+	return verdict.Refusef(volume.ErrNotFound, "%s has no %s %.64q", Name, k.noun, id)
 }
 
 // meta is the content of metaFile. The size is not in it, but is the image's own.
@@ -98,7 +98,7 @@ func (it *item) suits(spec *volume.Spec) error {
 // The image never shrinks, so after such a growth every stage would fail.
 func (it *item) canGrow(size int64) error {
 	if most := max(512<<30, it.Made*1024); !it.block() && size > max(most, it.size) {
-		return builtin.Invalid("the filesystem was made too small to grow past %d GiB: copy its files to a new volume", most>>30)
+		return verdict.Invalidf("the filesystem was made too small to grow past %d GiB: copy its files to a new volume", most>>30)
 	}
 	return nil
 }

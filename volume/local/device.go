@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -39,14 +39,14 @@ func stageDevice(ctx context.Context, m mount.Mounter, device string, req volume
 	switch {
 	case content.FSType == fsType:
 	case content.FSType != "":
-		return conflict("%q holds %s, not %q: correct the filesystem type, or leave it out", device, content.Description, fsType)
+		return verdict.Refusef(volume.ErrConflict, "%q holds %s, not %q: correct the filesystem type, or leave it out", device, content.Description, fsType)
 	case !content.Blank:
-		return conflict("%q holds %s, so it is not formatted: repair it or, if nothing on it matters, fill it with zeros", device, content.Description)
+		return verdict.Refusef(volume.ErrConflict, "%q holds %s, so it is not formatted: repair it or, if nothing on it matters, fill it with zeros", device, content.Description)
 	case req.NoFormat || req.Spec.ReadOnly || slices.Contains(options, "ro"):
-		return conflict("%q is blank, and read-only use makes no filesystem: use it writable once, or format it yourself", device)
+		return verdict.Refusef(volume.ErrConflict, "%q is blank, and read-only use makes no filesystem: use it writable once, or format it yourself", device)
 	default:
 		if err := disks.CanFormat(fsType); errors.Is(err, errors.ErrUnsupported) {
-			return volume.Refuse(fmt.Errorf("%w: %w", volume.ErrInvalid, err))
+			return verdict.Invalidf("%w", err)
 		} else if err != nil {
 			return volume.Postpone(err)
 		}
@@ -55,8 +55,4 @@ func stageDevice(ctx context.Context, m mount.Mounter, device string, req volume
 		}
 	}
 	return mount.EnsureMount(ctx, m, mount.MountRequest{Source: device, Target: req.StagingPath, FSType: fsType, Options: options})
-}
-
-func conflict(format string, args ...any) error {
-	return volume.Refuse(fmt.Errorf("%w: %s", volume.ErrConflict, fmt.Sprintf(format, args...)))
 }

@@ -21,11 +21,11 @@ package local
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/internal/builtin"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 	"github.com/volkit/volkit/volume/hostpath"
@@ -102,11 +102,11 @@ func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest)
 	case source.Kind == mount.BlockDevice:
 		return stageDevice(ctx, m, end, req)
 	case source.Kind == mount.Missing: // a disk may yet appear
-		return volume.Postpone(fmt.Errorf("%w: there is no directory or device at %q", volume.ErrNotFound, path))
+		return verdict.Postponef(volume.ErrNotFound, "there is no directory or device at %q", path)
 	case source.Kind != mount.Directory:
-		return builtin.Invalid("%q is a %v, not a directory or block device", path, source.Kind)
+		return verdict.Invalidf("%q is a %v, not a directory or block device", path, source.Kind)
 	case len(req.MountOptions()) > 0:
-		return builtin.Invalid("the directory %q takes no mount options: set them on the filesystem that it is on", path)
+		return verdict.Invalidf("the directory %q takes no mount options: set them on the filesystem that it is on", path)
 	}
 	return p.binds.SetUp(ctx, volume.SetUpRequest{Spec: hostpath.Spec(path, hostpath.Options{Type: hostpath.Directory}), TargetPath: req.StagingPath})
 }

@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/volkit/volkit/internal/builtin"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -37,11 +37,11 @@ func parse(spec *volume.Spec) (string, error) {
 	case err != nil:
 		return "", err
 	case spec.Driver != Name:
-		return "", builtin.Invalid("the spec is for %q, not %s", spec.Driver, Name)
+		return "", verdict.Invalidf("the spec is for %q, not %s", spec.Driver, Name)
 	case !filepath.IsAbs(spec.Handle):
-		return "", builtin.Invalid("the handle %q must be the absolute path of a directory or block device", spec.Handle)
+		return "", verdict.Invalidf("the handle %q must be the absolute path of a directory or block device", spec.Handle)
 	case len(spec.Attributes) > 0:
-		return "", builtin.Invalid("a local volume takes no attributes")
+		return "", verdict.Invalidf("a local volume takes no attributes")
 	}
 	return filepath.Clean(spec.Handle), nil
 }

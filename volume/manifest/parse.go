@@ -180,8 +180,8 @@ func (r *reader) read(v value, version, kindName string) {
 	case !known:
 		match := apiVersion.FindStringSubmatch(version)
 		if match != nil && slices.Contains(ownGroups, match[1]) && !slices.Contains(neighbours, itemKind) && !isList {
-			if near := suggest.Nearest(kindName, kindNames); near != "" {
-				m.get("kind").fail("unknown kind: did you mean %q?", near)
+			if hint := suggest.Hint(kindName, kindNames, ""); hint != "" {
+				m.get("kind").fail("unknown kind: %s", hint)
 			}
 		}
 	case inGroup(m.get("apiVersion"), version, kindName):

@@ -127,9 +127,9 @@ func (s *Set) bound(id string) (string, error) {
 }
 
 func (s *Set) notFound(name string) error {
-	hint := ""
-	if near := suggest.Nearest(name, s.VolumeNames()); near != "" {
-		hint = fmt.Sprintf(": did you mean %q?", near)
+	err := fmt.Errorf("volume or claim %q: %w in the manifests", name, volume.ErrNotFound)
+	if hint := suggest.Hint(name, s.VolumeNames(), ""); hint != "" {
+		return fmt.Errorf("%w: %s", err, hint)
 	}
-	return fmt.Errorf("volume or claim %q: %w in the manifests%s", name, volume.ErrNotFound, hint)
+	return err
 }

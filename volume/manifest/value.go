@@ -148,11 +148,9 @@ func (v value) oneOf(choices ...string) string {
 	return s
 }
 
+// mend offers the choice that word probably meant, or else all of them.
 func mend(word string, choices []string) string {
-	if near := suggest.Nearest(word, choices); near != "" {
-		return fmt.Sprintf("did you mean %q?", near)
-	}
-	return "use one of " + strings.Join(choices, ", ")
+	return suggest.Hint(word, choices, "use one of "+strings.Join(choices, ", "))
 }
 
 func (v value) bool() bool {
@@ -303,11 +301,9 @@ func (v value) fields(known ...string) mapping {
 		if v.r.err != nil || slices.Contains(known, e.key) {
 			continue
 		}
-		hint := mend(e.key, known)
+		hint := suggest.Hint(e.key, known, "check its indentation, or use one of "+strings.Join(known, ", "))
 		if strings.ContainsRune(e.key, '\u00a0') {
 			hint = "replace the no-break space in it with a plain one"
-		} else if !strings.HasSuffix(hint, "?") {
-			hint = "check its indentation, or " + hint
 		}
 		m.item(e).fail("unknown field: %s", hint)
 	}

@@ -21,6 +21,7 @@ import (
 
 	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/internal/builtin"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -89,7 +90,7 @@ func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest)
 	err = mount.EnsureMount(ctx, m, mount.MountRequest{Source: export, Target: req.StagingPath, FSType: fsType, Options: options})
 	switch {
 	case errors.Is(err, fs.ErrInvalid):
-		return builtin.Invalid("%v", err)
+		return verdict.Invalidf("%v", err)
 	case err != nil && ctx.Err() == nil && !hasHelper():
 		// Not checked beforehand: the Mounter may be a fake, or run the helper elsewhere.
 		return fmt.Errorf("mount.nfs is missing: install the package nfs-common (Debian, Ubuntu) or nfs-utils: %w", err)

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/volkit/volkit/internal/builtin"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -46,17 +46,17 @@ func parse(spec *volume.Spec) (string, error) {
 	server, ok := parseServer(server)
 	switch {
 	case spec.Driver != Name:
-		return "", builtin.Invalid("the spec is for %q, not %s", spec.Driver, Name)
+		return "", verdict.Invalidf("the spec is for %q, not %s", spec.Driver, Name)
 	case !found || strings.ContainsFunc(dir, unicode.IsControl):
-		return "", builtin.Invalid(`the handle %q must be "server:/path", without control characters`, spec.Handle)
+		return "", verdict.Invalidf(`the handle %q must be "server:/path", without control characters`, spec.Handle)
 	case !ok:
-		return "", builtin.Invalid(`the server in %q must be one host name or IP address: a port goes in the mount option "port"`, spec.Handle)
+		return "", verdict.Invalidf(`the server in %q must be one host name or IP address: a port goes in the mount option "port"`, spec.Handle)
 	case spec.Block:
-		return "", builtin.Invalid("an NFS export cannot be a block device")
+		return "", verdict.Invalidf("an NFS export cannot be a block device")
 	case len(spec.Attributes) > 0:
-		return "", builtin.Invalid("an NFS volume takes no attributes: the handle names the server and the path")
+		return "", verdict.Invalidf("an NFS volume takes no attributes: the handle names the server and the path")
 	case spec.FSType != "" && spec.FSType != fsType:
-		return "", builtin.Invalid(`the filesystem type must be empty or %q: a version goes in the mount option "nfsvers"`, fsType)
+		return "", verdict.Invalidf(`the filesystem type must be empty or %q: a version goes in the mount option "nfsvers"`, fsType)
 	}
 	return server + ":" + path.Clean("/"+dir), checkOptions(spec.MountOptions)
 }
@@ -75,10 +75,10 @@ func parseServer(server string) (string, bool) {
 func checkOptions(options []string) error {
 	for i, option := range options {
 		if !oneOption.MatchString(option) {
-			return builtin.Invalid(`mount option %d must be one "name" or "name=value", without a comma, space, quote or leading dash`, i+1)
+			return verdict.Invalidf(`mount option %d must be one "name" or "name=value", without a comma, space, quote or leading dash`, i+1)
 		}
 		if option == "bg" {
-			return builtin.Invalid("mount option %d lets the helper report success before it has mounted: remove it", i+1)
+			return verdict.Invalidf("mount option %d lets the helper report success before it has mounted: remove it", i+1)
 		}
 	}
 	return nil

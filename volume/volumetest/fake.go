@@ -6,12 +6,12 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
 
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -178,7 +178,7 @@ func (f *Fake) serve(ctx context.Context, call Call, spec *volume.Spec, w work) 
 	}
 	switch {
 	case duty != "":
-		fl.Err = volume.Refuse(fmt.Errorf("%w: %s of %q: %s", volume.ErrInvalid, call.Method, call.Handle, duty))
+		fl.Err = verdict.Invalidf("%s of %q: %s", call.Method, call.Handle, duty)
 	case err != nil:
 		fl.Err = err
 	default:
@@ -244,7 +244,7 @@ func (f *Fake) finish(index int, fl *flight, duty string) {
 
 const foreignSpec = "the spec is nil, or for another plugin"
 
-var errClosed = volume.Postpone(fmt.Errorf("%w: the fake plugin is closed", volume.ErrUnavailable))
+var errClosed = verdict.Postponef(volume.ErrUnavailable, "the fake plugin is closed")
 
 func ended(c <-chan struct{}) bool {
 	select {

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -108,7 +109,7 @@ func (p core) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 				}
 			} else if !fl.shows(source) {
 				// No breach: the mount may have gone just after the caller looked.
-				return volume.Postpone(fmt.Errorf("%w: the volume is not seen at the staging path: stage again", volume.ErrConflict))
+				return verdict.Postponef(volume.ErrConflict, "the volume is not seen at the staging path: stage again")
 			}
 			fl.targets[fl.Path] = true
 			if !fl.halfway {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -153,13 +154,13 @@ func (p provisioner) CreateVolume(ctx context.Context, req volume.CreateVolumeRe
 		rec, found, err := readRecord(fl.recordPath(fl.Handle))
 		if got = rec.Volume; found {
 			if err == nil && (got.Size < spec.Capacity || got.Source != req.Source) {
-				return volume.Refuse(fmt.Errorf("%w: a smaller volume, or one from another source, has that name", volume.ErrConflict))
+				return verdict.Refusef(volume.ErrConflict, "a smaller volume, or one from another source, has that name")
 			}
 			return err
 		}
 		if source != "" {
 			if _, err := os.Stat(dataDir(fl.host, source)); err != nil {
-				return volume.Refuse(fmt.Errorf("%w: the source %q", volume.ErrNotFound, source))
+				return verdict.Refusef(volume.ErrNotFound, "the source %q", source)
 			}
 			if err := fl.copyData(source, fl.Handle); err != nil {
 				return err
@@ -203,7 +204,7 @@ func (p provisioner) ExpandVolume(ctx context.Context, req volume.ExpandVolumeRe
 // mounted is no duty of the caller's: the mount may have gone just after it looked.
 func (fl *flight) mounted(spec *volume.Spec) (record, error) {
 	if !fl.shows(fl.Path) {
-		return record{}, volume.Postpone(fmt.Errorf("%w: the volume is not mounted at %q", volume.ErrNotFound, fl.Path))
+		return record{}, verdict.Postponef(volume.ErrNotFound, "the volume is not mounted at %q", fl.Path)
 	}
 	return fl.loadVolume(spec)
 }
@@ -228,7 +229,7 @@ func (p provisioner) CreateSnapshot(ctx context.Context, req volume.CreateSnapsh
 		rec, found, err := readRecord(fl.recordPath(id))
 		if got = rec.Snapshot; found {
 			if err == nil && got.Volume != fl.Handle {
-				return volume.Refuse(fmt.Errorf("%w: a snapshot of another volume has that name", volume.ErrConflict))
+				return verdict.Refusef(volume.ErrConflict, "a snapshot of another volume has that name")
 			}
 			return err
 		}
