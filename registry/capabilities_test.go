@@ -1,6 +1,7 @@
 package registry_test
 
 import (
+	"context"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -33,4 +34,37 @@ func TestACatalogFollowsPluginsAsTheyComeAndGo(t *testing.T) {
 
 	r.Remove("d")
 	assert.True(t, attaches().Unreachable)
+}
+
+// reporter gives its reports in turn, and then repeats the last.
+type reporter struct {
+	*stub
+	reports []*capability.Provisioner
+}
+
+func (r *reporter) Capabilities(context.Context) (*capability.Provisioner, error) {
+	report := r.reports[0]
+	if len(r.reports) > 1 {
+		r.reports = r.reports[1:]
+	}
+	return report, nil
+}
+
+func TestAnswersAreBuiltOncePerReport(t *testing.T) {
+	one := &capability.Provisioner{Version: "1"}
+	two := &capability.Provisioner{Version: "2"}
+	p := &reporter{stub: &stub{name: "d"}}
+	r := registry.New()
+	_, err := r.Register(p)
+	require.NoError(t, err)
+	version := func(reports ...*capability.Provisioner) string {
+		p.reports = reports
+		offer, err := r.Provisioner(t.Context(), "d")
+		require.NoError(t, err)
+		return offer.Version
+	}
+	assert.Equal(t, "2", version(one, two))
+	assert.Equal(t, "1", version(one), "answers that straddle a change are not kept")
+	assert.Equal(t, "2", version(two))
+	assert.Zero(t, testing.AllocsPerRun(10, func() { _, _ = r.Provisioner(t.Context(), "d") }))
 }

@@ -15,21 +15,21 @@ import (
 type snapshot struct {
 	names   []string
 	plugins []volume.VolumePlugin
+	offers  []*offerCache
 }
-
-var empty snapshot
 
 // publish needs r.mu.
 func (r *VolumePluginMgr) publish() {
-	newest := map[string]volume.VolumePlugin{}
+	newest := map[string]*entry{}
 	for _, e := range r.entries {
 		if e.ready {
-			newest[e.name] = e.plugin
+			newest[e.name] = e
 		}
 	}
 	s := &snapshot{names: slices.Sorted(maps.Keys(newest))}
 	for _, name := range s.names {
-		s.plugins = append(s.plugins, newest[name])
+		s.plugins = append(s.plugins, newest[name].plugin)
+		s.offers = append(s.offers, &newest[name].offer)
 	}
 	r.current.Store(s)
 }
@@ -38,7 +38,7 @@ func (r *VolumePluginMgr) load() *snapshot {
 	if s := r.current.Load(); s != nil {
 		return s
 	}
-	return &empty
+	return &snapshot{}
 }
 
 // Plugins returns the plugins, sorted by name.

@@ -45,6 +45,7 @@ type entry struct {
 	plugin volume.VolumePlugin
 	fixed  bool // from InitPlugins, so nothing may shadow it
 	ready  bool // Init has succeeded
+	offer  offerCache
 }
 
 // New returns an empty registry.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"sync"
 
 	"github.com/volkit/volkit/capability"
 )
@@ -67,15 +66,8 @@ type basis struct {
 	report *capability.Provisioner
 }
 
-type derivation struct {
-	from  basis
-	table *capability.Provisioner
-}
-
-// derived keeps the last table for each plugin name, so that a repeated query builds nothing.
-var derived sync.Map
-
-// Capabilities returns p's answer for every feature. The result is shared, and must not be changed.
+// Capabilities returns p's answer for every feature. The result may be p's own report, so it must not
+// be changed. Each call works the answers out afresh; the registry's Provisioner method keeps them.
 //
 // A feature whose interface p lacks is a No, whatever p reports. Otherwise the report of a CapabilityReporter
 // decides. What it leaves out is a Yes if the interface proves it; clone and topology are then a No, and
@@ -90,13 +82,7 @@ func Capabilities(ctx context.Context, p VolumePlugin) (_ *capability.Provisione
 	for i := range derivations {
 		b.has[i] = derivations[i].needs.in(p)
 	}
-	name := p.GetPluginName()
-	if last, ok := derived.Load(name); ok && last.(*derivation).from == b {
-		return last.(*derivation).table, nil
-	}
-	table := b.derive(name)
-	derived.Store(name, &derivation{b, table})
-	return table, nil
+	return b.derive(p.GetPluginName()), nil
 }
 
 type answers = map[capability.Feature]capability.Answer

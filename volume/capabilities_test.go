@@ -113,10 +113,9 @@ func TestAReportCannotClaimAMissingInterface(t *testing.T) {
 	assert.Equal(t, fresh(), p.report)
 }
 
-func TestATableIsBuiltOncePerReport(t *testing.T) {
+func TestACompleteReportIsPassedOn(t *testing.T) {
 	p, ctx := &reporting{report: &capability.Provisioner{}}, t.Context()
 	table := capabilities(t, p)
-	assert.Zero(t, testing.AllocsPerRun(10, func() { _, _ = volume.Capabilities(ctx, p) }))
 
 	p.report = &capability.Provisioner{Name: "test", Features: maps.Clone(table.Features)}
 	assert.Same(t, p.report, capabilities(t, p), "a complete and consistent report is returned as it is")

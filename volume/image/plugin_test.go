@@ -24,8 +24,9 @@ func TestWithoutDisksEverythingIsAClearNo(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, capability.No, report.Features[capability.Create].Verdict)
 	require.Contains(t, report.Features[capability.Create].Reason, "Linux")
-	again, _ := volume.Capabilities(t.Context(), p)
-	require.Same(t, report, again)
+	first, _ := p.Capabilities(t.Context())
+	again, _ := p.Capabilities(t.Context())
+	require.Same(t, first, again)
 
 	_, err = p.CreateVolume(t.Context(), volume.CreateVolumeRequest{Name: "v", Spec: image.Spec("", image.Options{})})
 	require.ErrorIs(t, err, mount.ErrNoDisks)
