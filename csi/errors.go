@@ -125,7 +125,7 @@ func replyError(method string, st *status.Status, about subject) error {
 	f.code = st.Code()
 	f.text = fmt.Sprintf("%v: %s", f.code, about.scrub(st.Message()))
 	switch {
-	case f.code == codes.ResourceExhausted && strings.Contains(st.Message(), "larger than max"):
+	case f.code == codes.ResourceExhausted && oversized(st):
 		f.cause = nil // not a want of room: gRPC dropped a message, maybe the reply to a call that worked
 	case f.code == codes.ResourceExhausted:
 		f.noEffect = takesRoom[method]
@@ -133,6 +133,12 @@ func replyError(method string, st *status.Status, about subject) error {
 		f.permanent = noRetry[method]
 	}
 	return &f
+}
+
+// oversized tells gRPC's own RESOURCE_EXHAUSTED from a driver's. The text has to be matched: when the
+// driver's gRPC server drops a reply, it sends the same code as the driver would, with no details.
+func oversized(st *status.Status) bool {
+	return strings.Contains(st.Message(), "larger than max")
 }
 
 // subject is what a request was made of, and so what a driver may echo.

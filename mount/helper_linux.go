@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"syscall"
 )
 
 // helper is a program, and the package that has it.
@@ -47,9 +48,31 @@ func (h helper) run(ctx context.Context, disk *os.File, args ...string) (string,
 	if err != nil {
 		// Quoted, as it may echo names from the disk.
 		err = fmt.Errorf("%s: %w: %.600q", h.name, err, strings.ReplaceAll(out, helperDisk, disk.Name()))
+		err = withErrno(err, out)
 	}
 	return out, err
 }
+
+// withErrno lets errors.Is see that a helper ran out of room. Its output has to be matched:
+// mkfs and the rest exit with one status for every failure, and a full quota leaves no trace to look for.
+func withErrno(err error, output string) error {
+	output = strings.ToLower(output)
+	for _, errno := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG} {
+		if strings.Contains(output, errno.Error()) {
+			return &helperError{err: err, errno: errno}
+		}
+	}
+	return err
+}
+
+// helperError is a helper's failure, and the errno that it printed.
+type helperError struct {
+	err   error
+	errno syscall.Errno
+}
+
+func (e *helperError) Error() string   { return e.err.Error() }
+func (e *helperError) Unwrap() []error { return []error{e.err, e.errno} }
 
 // exitStatus is -1 unless err is that of a helper that ran and failed.
 func exitStatus(err error) int {

@@ -94,7 +94,8 @@ func (k *kernel) unmountChildren(ctx context.Context, m *tableMount) error {
 func (k *kernel) unmountOne(path string, lazy bool) error {
 	if k.utils != nil && !lazy {
 		err := k.utils.Unmount(path)
-		// umount(8) has only words to say it with.
+		// The text has to be matched: umount(8) exits with 32 for every failure, and mount-utils keeps only its words.
+		// To ask the kernel would be to unmount behind the back of the user's Interface.
 		if err != nil && (errors.Is(err, unix.EBUSY) || strings.Contains(err.Error(), "is busy") || strings.Contains(err.Error(), "resource busy")) {
 			return fmt.Errorf("%w: %w", ErrBusy, err)
 		}

@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -175,12 +174,11 @@ func (s *store) restore(ctx context.Context, v *item, spec *volume.Spec, size in
 	})
 }
 
-// noRoom marks an error that comes from a full disk. From mkfs there is only its text to go by.
+// noRoom marks an error that comes from a full disk.
 func noRoom(err error) error {
-	for _, errno := range []error{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG} {
-		if err != nil && !errors.Is(err, volume.ErrExhausted) && strings.Contains(strings.ToLower(err.Error()), errno.Error()) {
-			return fmt.Errorf("%w: %w", volume.ErrExhausted, err)
-		}
+	full := verdict.IsAny(err, syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG)
+	if full && !errors.Is(err, volume.ErrExhausted) {
+		return fmt.Errorf("%w: %w", volume.ErrExhausted, err)
 	}
 	return err
 }

@@ -65,6 +65,7 @@ func (r *reconciler) class(ctx context.Context, req ctrl.Request) (ctrl.Result, 
 }
 
 // faults picks the answers that come of a mistake or an outage rather than a choice, and gives each an event's reason.
+// The text has to be matched: an answer, in the catalog and in the cluster, has no code for its cause.
 func faults(answers map[string]v1alpha1.Answer) map[string]string {
 	found := map[string]string{}
 	for _, a := range answers {
