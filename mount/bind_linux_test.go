@@ -124,11 +124,12 @@ func TestUnmountFindsASubmountAfterARename(t *testing.T) {
 }
 
 func TestALifecycleDoesNotReadTheMountTable(t *testing.T) {
-	r := newRig(t, mount.New(mount.Config{}))
+	m := mount.New(mount.Config{})
+	r := newRig(t, m)
 	r.needStatmount()
-	before := mount.TableReads()
+	before := mount.TableReads(m)
 	lifecycle(r, r.dir("source"), true)
-	assert.Equal(t, before, mount.TableReads())
+	assert.Equal(t, before, mount.TableReads(m))
 }
 
 func lifecycle(r *rig, source string, readOnly bool) {

@@ -9,11 +9,12 @@ func Vintages() map[string]Mounter {
 	}
 }
 
-// TableReads counts the process's readings of the mount table.
-func TableReads() int {
-	mountTable.mu.Lock()
-	defer mountTable.mu.Unlock()
-	return mountTable.reads
+// TableReads counts m's readings of the mount table.
+func TableReads(m Mounter) int {
+	table := &m.(*kernel).table
+	table.mu.Lock()
+	defer table.mu.Unlock()
+	return table.reads
 }
 
 // Outstanding counts the calls that have not really returned.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"golang.org/x/sys/unix"
 	mountutils "k8s.io/mount-utils"
@@ -15,18 +14,16 @@ import (
 	"github.com/volkit/volkit/mount/internal/check"
 )
 
-// stockUtils is made on first use, because making it runs umount(8).
-var stockUtils = sync.OnceValue(func() mountutils.Interface { return mountutils.New("") })
-
 func (k *kernel) mountUtils() mountutils.Interface {
 	if k.utils != nil {
 		return k.utils
 	}
+	k.stockOnce.Do(func() { k.stock = mountutils.New("") })
 	// A copy for each mount: the stock one notes without a lock whether systemd runs.
-	if stock, ok := stockUtils().(*mountutils.Mounter); ok {
+	if stock, ok := k.stock.(*mountutils.Mounter); ok {
 		return new(*stock)
 	}
-	return stockUtils()
+	return k.stock
 }
 
 func (k *kernel) Mount(ctx context.Context, req MountRequest) error {

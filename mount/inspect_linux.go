@@ -128,7 +128,7 @@ func (k *kernel) lookAtFD(fd int, reread bool, s *sight) (err error) {
 	if s.path, err = realPath(fd); err != nil {
 		return err
 	}
-	if s.table, err = mountTable.get(reread); err != nil {
+	if s.table, err = k.table.get(reread); err != nil {
 		return err
 	}
 	m := s.table.byID[s.mountID]

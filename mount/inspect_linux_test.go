@@ -85,20 +85,21 @@ func TestABlockDeviceSpeaksForItself(t *testing.T) {
 }
 
 func TestOldKernelsReadTheTableOncePerChange(t *testing.T) {
-	r := newRig(t, mount.Vintages()["5.4"])
+	m := mount.Vintages()["5.4"]
+	r := newRig(t, m)
 	path := r.tmpfs("v", 0)
 	// The namespace is the whole process's, so changes that are not this test's are counted too.
 	table, err := unix.Open("/proc/self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	require.NoError(t, err)
 	defer func() { _ = unix.Close(table) }()
-	before, changes := mount.TableReads(), 1
+	before, changes := mount.TableReads(m), 1
 	for range 10000 {
 		require.False(t, r.info(path).ReadOnly)
 		if n, err := unix.Poll([]unix.PollFd{{Fd: int32(table), Events: unix.POLLPRI}}, 0); n > 0 || err != nil {
 			changes++
 		}
 	}
-	assert.InDelta(t, before+1, mount.TableReads(), float64(changes-1))
+	assert.InDelta(t, before+1, mount.TableReads(m), float64(changes-1))
 	require.NoError(t, unix.Mount("", path, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""))
 	assert.True(t, r.info(path).ReadOnly)
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +21,12 @@ type kernel struct {
 	utils mountutils.Interface // the user's, or nil
 	lacks feature              // set by tests, to take an older kernel's paths
 	calls calls
+
+	table  tableCache
+	bootID atomic.Pointer[string] // read once, as no process outlives its boot
+
+	stockOnce sync.Once // making the stock utils runs umount(8), so it waits for the first use
+	stock     mountutils.Interface
 }
 
 // feature is something that only newer kernels have.
@@ -36,17 +43,14 @@ func newKernel(cfg Config) Mounter { return &kernel{utils: cfg.Interface} }
 
 func (k *kernel) has(f feature) bool { return k.lacks&f == 0 }
 
-// bootID is read once, as no process outlives its boot.
-var bootID atomic.Pointer[string]
-
-func (*kernel) BootID() (string, error) {
-	if id := bootID.Load(); id != nil {
+func (k *kernel) BootID() (string, error) {
+	if id := k.bootID.Load(); id != nil {
 		return *id, nil
 	}
 	data, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	id := strings.TrimSpace(string(data))
 	if err == nil {
-		bootID.Store(&id)
+		k.bootID.Store(&id)
 	}
 	return id, err
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,11 +29,10 @@ type tableMount struct {
 	children   []*tableMount // by path, so that one which covers another comes before it
 }
 
-// mountTable is shared by all Mounters, as they have no Close to give a descriptor back.
-var mountTable = tableCache{fd: -1}
-
+// tableCache is one Mounter's last reading of the mount table. The zero value is ready.
 type tableCache struct {
 	mu    sync.Mutex
+	open  bool
 	fd    int // not an os.File: the runtime's poller would swallow the notice of a change
 	last  *table
 	reads int
@@ -42,12 +42,14 @@ type tableCache struct {
 func (c *tableCache) get(reread bool) (*table, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.fd < 0 {
+	if !c.open {
 		fd, err := openAt(unix.AT_FDCWD, "/proc/self/mountinfo", unix.O_RDONLY)
 		if err != nil {
 			return nil, procError(err)
 		}
 		c.fd = fd
+		c.open = true
+		runtime.AddCleanup(c, closeFD, fd) // a Mounter has no Close
 	}
 	// Poll before reading, so that a change during the read is noticed next time.
 	changed, err := unix.Poll([]unix.PollFd{{Fd: int32(c.fd), Events: unix.POLLPRI}}, 0)
@@ -162,11 +164,11 @@ func (m *tableMount) visible(list []*tableMount) []*tableMount {
 }
 
 func (k *kernel) List(ctx context.Context, dir string) ([]Entry, error) {
-	entries, err := atPath(ctx, k, "list", dir, list)
+	entries, err := atPath(ctx, k, "list", dir, k.list)
 	return entries, pathError("list", dir, err)
 }
 
-func list(dir string) ([]Entry, error) {
+func (k *kernel) list(dir string) ([]Entry, error) {
 	// Not filepath.EvalSymlinks, whose stat would block on a hung mount.
 	fd, err := openAt(unix.AT_FDCWD, dir, unix.O_PATH)
 	if isMissing(err) {
@@ -180,7 +182,7 @@ func list(dir string) ([]Entry, error) {
 		return nil, err
 	}
 	// The cache does not see renames or changes of propagation.
-	t, err := mountTable.get(true)
+	t, err := k.table.get(true)
 	if err != nil {
 		return nil, err
 	}
@@ -188,7 +190,7 @@ func list(dir string) ([]Entry, error) {
 	// until the part that matters is the same twice, which is free when nothing changed.
 	found := t.beneath(dir)
 	for range 3 {
-		if t, err = mountTable.get(false); err != nil {
+		if t, err = k.table.get(false); err != nil {
 			return nil, err
 		}
 		previous := found

@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"os/signal"
 	"runtime"
-	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -17,7 +16,7 @@ import (
 // outsideVar names the namespace that was left, so a process that is back there does not pass for isolated.
 const outsideVar = "VOLKIT_MOUNTTEST_OUTSIDE"
 
-// refusal is why Isolate got no namespace.
+// refusal is why Isolate got no namespace. Like the namespace, it is the whole process's.
 var refusal atomic.Pointer[error]
 
 func namespace() (name string, private bool) {
@@ -37,7 +36,7 @@ func isolated() error {
 }
 
 // canMount tries it, as a security module may grant a namespace and refuse mounts in it.
-var canMount = sync.OnceValue(func() error {
+func canMount() error {
 	dir, err := os.MkdirTemp("", "vk")
 	if err != nil {
 		return err
@@ -48,7 +47,7 @@ var canMount = sync.OnceValue(func() error {
 		err = unix.Unmount(dir, unix.MNT_DETACH)
 	}
 	return errors.Join(err, os.Remove(dir))
-})
+}
 
 func isolate() error {
 	name, private := namespace()
