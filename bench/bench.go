@@ -160,3 +160,8 @@ func (b *bench) faster(work string, ours sample, rival string, theirs sample, le
 	ratio := theirs.median() / ours.median()
 	b.row(work, ours.String(), rival+": "+theirs.String(), fmt.Sprintf("%.1f × as fast", ratio), fmt.Sprintf("at least %g ×", least), ratio >= least)
 }
+
+// beside is a row with no target.
+func (b *bench) beside(work string, ours sample, rival string, theirs sample) {
+	b.row(work, ours.String(), rival+": "+theirs.String(), fmt.Sprintf("%.2f ×", ours.median()/theirs.median()), "", true)
+}

@@ -1,4 +1,4 @@
-// Bench measures volkit beside bare gRPC, which is the floor, and beside Swarm's node volume manager.
+// Bench measures volkit beside bare gRPC, beside the least that a crash-safe caller must add to that, and beside Swarm's node volume manager.
 //
 //	go run -C bench .
 //

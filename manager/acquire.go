@@ -19,7 +19,7 @@ import (
 // It returns as soon as ctx ends, while the call in flight goes on so that its outcome is learnt.
 // A failed Acquire needs no Release. A definite failure is undone at once. After one for which
 // volume.MayHaveHappened holds, a repeat resumes the work; otherwise Release, Prune or, after
-// Config.GracePeriod, Reconcile undoes it. A failed repeat undoes nothing.
+// Config.GracePeriod, Reconcile undoes it. A failed repeat never ends the holder, or removes a mount that works.
 func (m *Manager) Acquire(ctx context.Context, req Request) (Mount, error) {
 	mnt, err := m.acquire(ctx, req)
 	if err != nil {
@@ -62,7 +62,8 @@ func (m *Manager) acquire(ctx context.Context, request Request) (Mount, error) {
 // mountHolder returns nil once the holder is ready and that is on disk.
 func (m *Manager) mountHolder(ctx context.Context, call *acquireCall) error {
 	h := call.holder
-	// No call is made before the intent is on disk. Where others may want the lock, that wait comes before taking it.
+	// buildStep waits for the intent before any call, so a lone holder makes its directories while that is written.
+	// One that shares the volume waits here, as it would otherwise keep the others from the lock.
 	if m.volumes.readVolume(h.volume).holders > 1 {
 		if err := m.db.Wait(ctx, m.volumes.readHolder(h).ticket); err != nil {
 			return err

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"go.uber.org/zap"
-
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager/internal/oplock"
 	"github.com/volkit/volkit/manager/internal/plugincall"
@@ -70,8 +68,7 @@ func (op *assetOperation) createThenDelete() error {
 		p.markSucceeded(a)
 		return nil
 	case op.force && !op.closed():
-		op.log.Warn("forgetting what could not be deleted", append(op.about().logFields(), zap.String("key", a.Key), zap.Error(err))...)
-		p.markDeleted(a, err.Error())
+		op.forget(err, false)
 		return nil
 	}
 	before, after := p.markFailed(a, err)
@@ -131,8 +128,8 @@ func (op *assetOperation) lockVolumes(keys ...string) (unlock func(), _ error) {
 	return unlock, nil
 }
 
-// step calls the plugin with the asset's secret.
-func (op *assetOperation) step(name string, rec *record.Asset, f plugincall.Func) error {
+// callPlugin calls the plugin with the asset's secret.
+func (op *assetOperation) callPlugin(name string, rec *record.Asset, f plugincall.Func) error {
 	return op.call(name, op.about(), rec.Secret, f)
 }
 

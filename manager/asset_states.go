@@ -94,14 +94,13 @@ func (p *provisioner) joinDelete(a *asset, force bool) (joined bool, _ error) {
 	if a.gone {
 		return false, nil
 	}
+	if err := p.checkDeletableLocked(a, force); err != nil {
+		return false, err
+	}
 	if a.VolumeKey != "" {
 		if err := p.volumes.reserveForDelete(a.VolumeKey, a.Name); err != nil {
 			return false, err
 		}
-	}
-	if err := p.checkDeletableLocked(a, force); err != nil {
-		p.indexLocked(a) // takes the reservation back
-		return false, err
 	}
 	if force || a.Phase == record.Creating && p.copierOf(&a.Asset) != nil {
 		a.lock.Interrupt(oplock.Normal)
@@ -257,17 +256,18 @@ func (p *provisioner) markNotCreated(a *asset, why error) {
 }
 
 // markDeleted ends a delete. keptBecause is "" if the data has gone too.
-func (p *provisioner) markDeleted(a *asset, keptBecause string) {
+// With the lock of a's volume it also drops any growth that the volume was owed.
+func (p *provisioner) markDeleted(a *asset, keptBecause string, hasVolumeLock bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if keptBecause != "" {
 		a.keepLocked(keptBecause)
 	}
 	a.gone = true
-	if a.VolumeKey == "" {
-		p.saveLocked(a)
+	if hasVolumeLock {
+		p.saveWithSizeLocked(a, nil, nil)
 	} else {
-		p.saveWithSizeLocked(a, nil, nil) // what is gone is owed no growth
+		p.saveLocked(a)
 	}
 }
 

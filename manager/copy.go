@@ -37,7 +37,7 @@ func (e *env) copyProgress(copier volume.Copier, key string) (progress volume.Pr
 func (op *assetOperation) callCreate(name string, rec *record.Asset, create plugincall.Func) error {
 	copier := op.copierOf(rec)
 	if copier == nil {
-		return op.step(name, rec, create)
+		return op.callPlugin(name, rec, create)
 	}
 	if rec.Phase == record.Deleting {
 		if op.cancelCopy(copier) {
@@ -51,7 +51,7 @@ func (op *assetOperation) callCreate(name string, rec *record.Asset, create plug
 	var last volume.Progress
 	lastAdvance := time.Now()
 	for {
-		err := op.step(name, rec, create)
+		err := op.callPlugin(name, rec, create)
 		if err == nil {
 			return nil
 		}

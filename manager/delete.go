@@ -100,7 +100,7 @@ func checkOwnsItsData(rec *record.Asset) error {
 // delete ends an asset whose handle is known, or that was never sent to the plugin.
 func (op *assetOperation) delete(rec *record.Asset) error {
 	if rec.Handle == "" {
-		op.assets.markDeleted(op.asset, "")
+		op.assets.markDeleted(op.asset, "", false)
 		return nil
 	}
 	if !op.force {
@@ -108,7 +108,8 @@ func (op *assetOperation) delete(rec *record.Asset) error {
 			return err
 		}
 	}
-	if rec.Kind == record.KindVolume {
+	isVolume := rec.Kind == record.KindVolume
+	if isVolume {
 		unlock, err := op.lockVolumes(rec.VolumeKey)
 		if err != nil {
 			return err
@@ -121,20 +122,31 @@ func (op *assetOperation) delete(rec *record.Asset) error {
 	}
 	if rec.Policy == capability.Retain {
 		op.log.Info("retained in the storage system", op.about().logFields()...)
-		op.assets.markDeleted(op.asset, "its class's policy is Retain")
+		op.assets.markDeleted(op.asset, "its class's policy is Retain", isVolume)
 		return nil
 	}
-	err := op.step("delete", rec, func(ctx context.Context, secret volume.Secret) error {
+	err := op.callPlugin("delete", rec, func(ctx context.Context, secret volume.Secret) error {
 		err := op.sendDelete(ctx, rec, secret)
 		if errors.Is(err, volume.ErrNotFound) {
 			return nil
 		}
 		return err
 	})
-	if err == nil {
-		op.assets.markDeleted(op.asset, "")
+	switch {
+	case err == nil:
+		op.assets.markDeleted(op.asset, "", isVolume)
+	case op.force && !op.closed():
+		op.forget(err, isVolume)
+	default:
+		return err
 	}
-	return err
+	return nil
+}
+
+// forget ends a forced delete that has failed with err.
+func (op *assetOperation) forget(err error, hasVolumeLock bool) {
+	op.log.Warn("forgetting what could not be deleted", append(op.about().logFields(), zap.String("key", op.asset.Key), zap.Error(err))...)
+	op.assets.markDeleted(op.asset, err.Error(), hasVolumeLock)
 }
 
 func (op *assetOperation) sendDelete(ctx context.Context, rec *record.Asset, secret volume.Secret) error {

@@ -12,7 +12,7 @@
 // Three rules make that safe:
 //
 //   - The intent is on disk before any call, so after a crash the manager knows what it may owe.
-//   - The kernel has the last word. Plugins are checked against it, and what it shows intact costs no call.
+//   - The kernel has the last word. Plugins are checked against it, and a step on record that it shows intact costs no call.
 //   - Each volume has one lock. Calls on it go one at a time, and no other volume waits for them.
 //
 // A Manager is safe for concurrent use. One process owns a root at a time.

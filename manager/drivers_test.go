@@ -129,7 +129,8 @@ func TestADetachIsGivenUpAloudAfterSpacedTries(t *testing.T) {
 	r.acquire("a", r.volume("v"))
 	r.release("a")
 	for range 5 {
-		report, _ := r.Reconcile(t.Context())
+		report, err := r.Reconcile(t.Context())
+		require.NoError(t, err)
 		require.Len(t, report.Remaining, 1, "tries in quick succession count as one")
 	}
 	r.advance(time.Minute)

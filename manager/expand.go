@@ -240,7 +240,7 @@ func (e expansion) growStorage() error {
 	}
 	want := v.Size.Requested
 	var got volume.ExpandVolumeResult
-	err = op.step("expand", nil, op.usage.Spec.Secrets.Expand, func(ctx context.Context, secret volume.Secret) (err error) {
+	err = op.callPlugin("expand", nil, op.usage.Spec.Secrets.Expand, func(ctx context.Context, secret volume.Secret) (err error) {
 		got, err = plugin.ExpandVolume(ctx, volume.ExpandVolumeRequest{Spec: op.usage.Spec, Size: want, Secret: secret})
 		got.Size = cmp.Or(got.Size, want)
 		if err == nil && got.Size < want {
@@ -277,7 +277,7 @@ func (e expansion) growFilesystem() error {
 	if err != nil {
 		return err
 	}
-	err = op.step("node-expand", nil, op.usage.Spec.Secrets.NodeExpand, func(ctx context.Context, secret volume.Secret) error {
+	err = op.callPlugin("node-expand", nil, op.usage.Spec.Secrets.NodeExpand, func(ctx context.Context, secret volume.Secret) error {
 		return plugin.NodeExpand(ctx, volume.NodeExpandRequest{
 			Spec:        op.usage.Spec,
 			Path:        op.root.Abs(path),

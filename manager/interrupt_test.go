@@ -59,6 +59,11 @@ func (p hooked) Stats(ctx context.Context, req volume.StatsRequest) (volume.Stat
 	return p.Plugin.Stats(ctx, req)
 }
 
+func (p hooked) ExpandVolume(ctx context.Context, req volume.ExpandVolumeRequest) (volume.ExpandVolumeResult, error) {
+	p.before("ExpandVolume")
+	return p.Plugin.ExpandVolume(context.WithoutCancel(ctx), req)
+}
+
 // soon is a context that only a call which waits for ever outlasts.
 func soon(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
@@ -266,4 +271,19 @@ func TestACopyOutlastsTheStepTimeoutUntilItEndsOrIsCancelled(t *testing.T) {
 		assert.Equal(t, name != "finished", p.cancels == 1, name)
 		assert.Equal(t, 1, p.starts, name)
 	}
+}
+
+func TestAForcedDeleteLeavesAStalledExpansionItsRecord(t *testing.T) {
+	r := provisioningRig(t, nil)
+	spec := r.create("data")
+	r.cfg.StepTimeout = 100 * time.Millisecond
+	hooks := r.hook()
+	resume := make(chan struct{})
+	hooks.Store("ExpandVolume", func() { <-resume })
+	_, err := r.Expand(t.Context(), spec, 2*mib)
+	require.ErrorIs(t, err, volume.ErrPending)
+	require.NoError(t, r.Delete(soon(t), "data", manager.Force()))
+	close(resume)
+	r.eventually("the expansion ends", func() bool { return len(r.Status().Volumes) == 0 })
+	require.NoError(t, r.Close())
 }

@@ -33,7 +33,7 @@ func (m *Manager) modify(ctx context.Context, spec *volume.Spec, attributesClass
 		if err != nil {
 			return err
 		}
-		return op.step("modify", nil, secret, func(ctx context.Context, secret volume.Secret) error {
+		return op.callPlugin("modify", nil, secret, func(ctx context.Context, secret volume.Secret) error {
 			return plugin.ModifyVolume(ctx, volume.ModifyVolumeRequest{Spec: spec, MutableParameters: class.Parameters, Secret: secret})
 		})
 	})

@@ -107,8 +107,8 @@ func (op *operation) stagingPath() string {
 	return op.root.Abs(op.volume.Staging)
 }
 
-// step calls the plugin on behalf of h, or of the volume if h is nil.
-func (op *operation) step(name string, h *holder, secret volume.SecretRef, f plugincall.Func) error {
+// callPlugin calls the plugin on behalf of h, or of the volume if h is nil.
+func (op *operation) callPlugin(name string, h *holder, secret volume.SecretRef, f plugincall.Func) error {
 	return op.call(name, op.about(h), secret, f)
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 
 	"go.uber.org/zap"
@@ -88,7 +89,7 @@ func (t *volumeTable) beginRelease(id record.HolderID, force bool) (holders []*h
 		t.reviveLocked(named)
 	}
 	if id.Name == "" {
-		holders = sortedHolders(t.holders[id.Workload])
+		holders = sortedHolders(maps.Values(t.holders[id.Workload]))
 	} else if h := t.holderLocked(id); h != nil {
 		holders = []*holder{h}
 	}

@@ -15,7 +15,7 @@ import (
 // ensureMounted brings h up, or back up, and tells the embedder of each running holder whose mount is new.
 func (op *operation) ensureMounted(h *holder) error {
 	firstTime := h.Publish.State == record.None && !op.volume.Stage.NeedsUndo()
-	err := op.setUp(h)
+	err := op.takeSteps(h)
 	// A repair is a fresh start, which a first time has just had. For an ephemeral volume it would delete the data.
 	if needsRepair(err) && !firstTime && !op.usage.Traits.Ephemeral {
 		err = op.repair(h, err)
@@ -37,14 +37,14 @@ func (op *operation) ensureMounted(h *holder) error {
 // needsRepair reports whether repeating a step cannot help: plugins say OK over a dead or forgotten mount.
 func needsRepair(err error) bool { return verdict.IsAny(err, mount.ErrDead, errStale) }
 
-// repair undoes steps and takes them again, after setUp has failed with err. It goes no
+// repair undoes steps and takes them again, after takeSteps has failed with err. It goes no
 // deeper than it must: first a new publish, then a new stage. It takes no working mount from anyone.
 func (op *operation) repair(h *holder, err error) error {
 	if h.Publish.NeedsUndo() && op.hasNothingToLose(h) {
 		if err := op.unpublishForRepair(h); err != nil {
 			return err
 		}
-		err = op.setUp(h)
+		err = op.takeSteps(h)
 		if !needsRepair(err) {
 			return err
 		}
@@ -65,12 +65,12 @@ func (op *operation) repair(h *holder, err error) error {
 	if err := (teardown{op}).unstage(h); err != nil {
 		return err
 	}
-	if err := op.setUp(h); err != nil {
+	if err := op.takeSteps(h); err != nil {
 		return err
 	}
 	for _, other := range op.table.holdersOf(op.volume, isReady) {
 		if other != h {
-			op.recordResult(other, op.setUp(other))
+			op.recordResult(other, op.takeSteps(other))
 		}
 	}
 	return nil

@@ -14,9 +14,9 @@ import (
 	"github.com/volkit/volkit/volume"
 )
 
-// setUp takes each step for h that the kernel does not show intact: attach, stage, publish, and then h's own
-// group and view. For a holder that is intact it calls no plugin. It undoes nothing: that is for repair.
-func (op *operation) setUp(h *holder) error {
+// takeSteps attaches, stages and publishes for h, and then applies h's own fsGroup and view. A step is skipped only if it is on record
+// as done in this boot and, where it left a mount, the kernel agrees. It undoes nothing: that is for repair.
+func (op *operation) takeSteps(h *holder) error {
 	v := op.volume
 	_, staged, err := op.isIntact(v.Staging, v.Stage)
 	if err != nil {
@@ -84,7 +84,7 @@ func (op *operation) buildStep(name string, h *holder, step *record.Step, secret
 			return err
 		}
 	}
-	err := op.step(name, h, secret, f)
+	err := op.callPlugin(name, h, secret, f)
 	switch {
 	case volume.MayHaveHappened(err):
 		op.update(h, func() { h.MayMountLate = true })
@@ -281,7 +281,7 @@ var errRepublish = errors.New("the volume is in place, and could not be refreshe
 
 // republish repeats the publish of an intact target, for a driver that asks for that.
 func (op *operation) republish(h *holder) error {
-	callErr := op.step("publish", h, op.options(h).Secret, op.publishCall(h))
+	callErr := op.callPlugin("publish", h, op.options(h).Secret, op.publishCall(h))
 	// Whatever it answered, the plugin may have mounted anew.
 	target, err := op.verifyPublished(h)
 	if err != nil {

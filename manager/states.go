@@ -25,7 +25,7 @@ const (
 	// holderAcquiring has been worked for. A definite failure undoes it.
 	holderAcquiring
 	// holderInDoubt has work that nobody took delivery of, or whose outcome is unknown. A repeat resumes
-	// it, and undoes nothing if it fails. Only a release, or the end of the grace period, ends it.
+	// it, and does not end it by failing. Only a release, or the end of the grace period, ends it.
 	holderInDoubt
 	// holderReady has been confirmed by the kernel. It stays ready while its mount is broken or repaired.
 	holderReady
@@ -86,7 +86,7 @@ func (v *volumeEntry) idleLocked() bool { return len(v.holders) == len(v.unpubli
 func (t *volumeTable) setStateLocked(h *holder, state holderState) {
 	v := h.volume
 	if h.state == holderUnpublished {
-		v.unpublished = slices.DeleteFunc(v.unpublished, func(other *holder) bool { return other == h })
+		v.unpublished = without(v.unpublished, h)
 	}
 	h.state = state
 	switch state {
@@ -278,7 +278,7 @@ func (t *volumeTable) endAttempt(call *acquireCall, err error) attemptOutcome {
 	switch {
 	case isReleasing(h):
 		return attemptOvertaken
-	case isReady(h): // a repeat, which undoes nothing
+	case isReady(h): // a repeat, whose failure does not end it
 	case err == nil && h.acquirers > 0:
 		h.Since = time.Time{}
 		t.setStateLocked(h, holderReady)

@@ -63,7 +63,7 @@ func askAboutHolder[P volume.VolumePlugin, T any](ctx context.Context, m *Manage
 			return err
 		}
 		req := volume.StatsRequest{Spec: op.usage.Spec, Path: op.root.Abs(h.Target), StagingPath: op.stagingPath()}
-		return op.step(string(feature), h, volume.SecretRef{}, func(ctx context.Context, _ volume.Secret) (err error) {
+		return op.callPlugin(string(feature), h, volume.SecretRef{}, func(ctx context.Context, _ volume.Secret) (err error) {
 			answer, err = plugincall.Ask(ctx, op.log, op.calls.Timeout, func(ctx context.Context) (T, error) { return question(plugin, ctx, req) })
 			return err
 		})

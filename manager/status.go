@@ -148,7 +148,7 @@ func (v *volumeEntry) statusLocked(root kernel.Root, faults map[*holder]*retry.S
 		s.Stuck = s.Stuck || failure.IsStuck()
 	}
 	addFailure(v.Retry)
-	for _, h := range sortedHolders(v.holders) {
+	for _, h := range sortedHolders(slices.Values(v.holders)) {
 		failure := h.Retry
 		if failure == nil || failure.Intact {
 			failure = cmp.Or(faults[h], failure)

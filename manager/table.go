@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"iter"
 	"maps"
 	"slices"
 	"sync"
@@ -17,7 +18,8 @@ import (
 // spans I/O or a plugin's code. Each volume's own lock is held by one operation for as long as its calls take.
 //
 // Every field of a volume or a holder is written under mu. The steps, paths and size are written only by the
-// operation that has the volume's lock, which may therefore read them as they are. All else can be changed
+// operation that has the volume's lock, which may therefore read them as they are. (A new volume gets its first size before anyone knows its key.)
+// All else can be changed
 // at any time by a call that has yet to get that lock, so an operation reads it through readVolume and readHolder.
 type volumeTable struct {
 	db  *record.DB
@@ -39,8 +41,8 @@ type volumeTable struct {
 type volumeEntry struct {
 	record.Volume
 	key     string
-	serial  uint64             // of its record.VolumeName, from its first save
-	holders map[string]*holder // by target
+	serial  uint64 // of its record.VolumeName, from its first save
+	holders []*holder
 	// unpublished lists the holders in that state.
 	unpublished []*holder
 
@@ -70,7 +72,8 @@ type holder struct {
 	acquirers   int
 	lastAcquire uint64
 
-	ticket record.Ticket // of its last save
+	unsaved bool
+	ticket  record.Ticket // of its last save
 }
 
 func newVolumeTable(db *record.DB, now func() time.Time, stored *record.Contents) *volumeTable {
@@ -93,7 +96,7 @@ func newVolumeTable(db *record.DB, now func() time.Time, stored *record.Contents
 // entryLocked returns the entry for key, making a blank one if need be. Pin it before mu is unlocked.
 func (t *volumeTable) entryLocked(key string) *volumeEntry {
 	if t.volumes[key] == nil {
-		t.volumes[key] = &volumeEntry{Volume: record.NewVolume(key), key: key, holders: map[string]*holder{}}
+		t.volumes[key] = &volumeEntry{Volume: record.NewVolume(key), key: key}
 	}
 	return t.volumes[key]
 }
@@ -153,7 +156,7 @@ func (t *volumeTable) holderLocked(id record.HolderID) *holder {
 }
 
 func (t *volumeTable) indexLocked(h *holder) {
-	h.volume.holders[h.Target] = h
+	h.volume.holders = append(h.volume.holders, h)
 	if t.holders[h.Workload] == nil {
 		t.holders[h.Workload] = map[string]*holder{}
 	}
@@ -161,11 +164,15 @@ func (t *volumeTable) indexLocked(h *holder) {
 }
 
 func (t *volumeTable) unindexLocked(h *holder) {
-	delete(h.volume.holders, h.Target)
+	h.volume.holders = without(h.volume.holders, h)
 	delete(t.holders[h.Workload], h.Name)
 	if len(t.holders[h.Workload]) == 0 {
 		delete(t.holders, h.Workload)
 	}
+}
+
+func without(holders []*holder, h *holder) []*holder {
+	return slices.DeleteFunc(holders, func(other *holder) bool { return other == h })
 }
 
 // update runs change under mu. It may write to v's record and, if h is not nil, to h's. The next save stores them.
@@ -178,7 +185,8 @@ func (t *volumeTable) update(v *volumeEntry, h *holder, change func()) {
 
 func (v *volumeEntry) markUnsavedLocked(h *holder) {
 	v.unsaved = true
-	if h != nil && !slices.Contains(v.unsavedHolders, h) {
+	if h != nil && !h.unsaved {
+		h.unsaved = true
 		v.unsavedHolders = append(v.unsavedHolders, h)
 	}
 }
@@ -202,6 +210,7 @@ func (t *volumeTable) saveLocked(v *volumeEntry, changes ...record.Change) recor
 		v.ticket = t.db.Write(changes...)
 	}
 	for _, h := range v.unsavedHolders {
+		h.unsaved = false
 		h.ticket = v.ticket
 	}
 	v.unsaved = false
@@ -318,8 +327,8 @@ func comesBefore(a, b *holder) bool {
 	return compareHolders(Holder(a.HolderID), Holder(b.HolderID)) < 0
 }
 
-func sortedHolders(holders map[string]*holder) []*holder {
-	return slices.SortedFunc(maps.Values(holders), func(a, b *holder) int {
+func sortedHolders(holders iter.Seq[*holder]) []*holder {
+	return slices.SortedFunc(holders, func(a, b *holder) int {
 		return compareHolders(Holder(a.HolderID), Holder(b.HolderID))
 	})
 }

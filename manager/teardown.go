@@ -66,6 +66,9 @@ func (op teardown) finishReleases() error {
 	if len(releasing) == 0 && op.table.readVolume(op.volume).idle {
 		err := op.tearDownIfIdle(nil)
 		op.recordResult(nil, err)
+		if errors.Is(err, errDetachOwed) { // it shows as remaining, and is an error once it is given up
+			return nil
+		}
 		return err
 	}
 	var errs []error
@@ -196,7 +199,7 @@ func (op teardown) unpublishTarget(h *holder, target string, before mount.Info) 
 // undoMount sends an inverse until the kernel shows nothing mounted at path, or no progress. So NOT_FOUND needs no trust.
 func (op teardown) undoMount(name string, h *holder, path string, before mount.Info, inverse plugincall.Func) error {
 	for range maxLayers {
-		err := op.step(name, h, volume.SecretRef{}, inverse)
+		err := op.callPlugin(name, h, volume.SecretRef{}, inverse)
 		if err != nil && !errors.Is(err, volume.ErrNotFound) {
 			return err
 		}
@@ -313,7 +316,7 @@ func (op teardown) detachVolume(h *holder) error {
 	}
 	op.setProgress(nil, &v.Attach, record.InDoubt)
 	notFound := false // by the plugin, as opposed to its secret
-	err = op.step("detach", h, op.usage.Spec.Secrets.Attach, func(ctx context.Context, secret volume.Secret) error {
+	err = op.callPlugin("detach", h, op.usage.Spec.Secrets.Attach, func(ctx context.Context, secret volume.Secret) error {
 		err := attacher.Detach(ctx, volume.DetachRequest{Spec: op.usage.Spec, Attachment: v.Attachment, Secret: secret})
 		notFound = errors.Is(err, volume.ErrNotFound)
 		return err

@@ -48,13 +48,13 @@ type Claim struct {
 // Lock guards one volume. The zero value is free.
 type Lock struct {
 	mu      sync.Mutex
-	holder  *ticket
-	queue   []*ticket
+	current *request
+	queue   []*request
 	stalled bool
 }
 
-// ticket is one owner's place at one lock.
-type ticket struct {
+// request is one owner's place at one lock.
+type request struct {
 	Claim
 	owner  *Owner
 	answer chan error  // nil when it is granted
@@ -65,59 +65,65 @@ type ticket struct {
 func (l *Lock) Held() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.holder != nil
+	return l.current != nil
 }
 
 // Interrupt cancels the owner's context, if it holds the lock with the given priority or a lower one.
 func (l *Lock) Interrupt(upTo Priority) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.holder != nil && l.holder.Priority <= upTo {
-		l.holder.owner.Cancel(nil)
+	if l.current != nil && l.current.Priority <= upTo {
+		l.current.owner.Cancel(nil)
 	}
 }
 
-// join grants t the lock, refuses it, or queues it. t.answer says which.
-func (l *Lock) join(t *ticket) {
+// join grants r the lock, refuses it, or queues it. r.answer says which.
+func (l *Lock) join(r *request) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.stalled {
-		t.answer <- ErrStalled
+		r.answer <- ErrStalled
 		return
 	}
-	l.queue = append(l.queue, t)
+	l.queue = append(l.queue, r)
 	l.serveLocked()
 }
 
-// leave takes t from the lock, whether it waits, holds it, or was refused.
-func (l *Lock) leave(t *ticket) {
+// leave takes r from the lock, whether it waits, holds it, or was refused.
+func (l *Lock) leave(r *request) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.holder != t {
-		l.queue = slices.DeleteFunc(l.queue, func(other *ticket) bool { return other == t })
-		return
+	if l.current == r {
+		r.stopYielding()
+		l.current = nil
+		l.stalled = false
 	}
-	if t.yield != nil {
-		t.yield.Stop()
-	}
-	l.holder = nil
-	l.stalled = false
+	l.queue = slices.DeleteFunc(l.queue, func(other *request) bool { return other == r })
 	l.serveLocked()
 }
 
-// serveLocked gives a free lock to the first waiter, and starts the clock of a holder that is to yield.
+// stopYielding accepts a nil r.
+func (r *request) stopYielding() {
+	if r != nil && r.yield != nil {
+		r.yield.Stop()
+		r.yield = nil
+	}
+}
+
+// serveLocked gives a free lock to the first waiter, and starts the clock of an owner that is to yield.
 func (l *Lock) serveLocked() {
-	if l.holder == nil && len(l.queue) > 0 {
-		l.holder = l.queue[0]
+	if l.current == nil && len(l.queue) > 0 {
+		l.current = l.queue[0]
 		l.queue = l.queue[1:]
-		l.holder.answer <- nil
+		l.current.answer <- nil
 	}
 	if len(l.queue) == 0 {
 		l.queue = nil
+		l.current.stopYielding()
 		return
 	}
-	if holder := l.holder; holder.YieldAfter > 0 && holder.yield == nil {
-		holder.yield = time.AfterFunc(holder.YieldAfter, func() { holder.owner.Cancel(nil) })
+	if current := l.current; current.YieldAfter > 0 && current.yield == nil {
+		current.yield = time.AfterFunc(current.YieldAfter, func() { current.owner.Cancel(nil) })
 	}
 }
 
@@ -128,8 +134,8 @@ func (l *Lock) setStalled(stalled bool) {
 	if !stalled {
 		return
 	}
-	for _, t := range l.queue {
-		t.answer <- ErrStalled
+	for _, r := range l.queue {
+		r.answer <- ErrStalled
 	}
 	l.queue = nil
 }
@@ -140,7 +146,7 @@ type Owner struct {
 	cancel context.CancelCauseFunc
 
 	mu        sync.Mutex
-	held      map[*Lock]*ticket
+	held      map[*Lock]*request
 	stalled   chan struct{}
 	stallOnce sync.Once
 }
@@ -148,7 +154,7 @@ type Owner struct {
 // NewOwner returns an owner whose context ends with parent at the latest. Cancel it when it is done.
 func NewOwner(parent context.Context) *Owner {
 	ctx, cancel := context.WithCancelCause(parent)
-	return &Owner{ctx: ctx, cancel: cancel, held: map[*Lock]*ticket{}, stalled: make(chan struct{})}
+	return &Owner{ctx: ctx, cancel: cancel, held: map[*Lock]*request{}, stalled: make(chan struct{})}
 }
 
 // Context ends when the owner is interrupted or cancelled.
@@ -159,23 +165,23 @@ func (o *Owner) Cancel(cause error) { o.cancel(cause) }
 
 // Lock waits for l until ctx or the owner's own context ends. Owners that take several locks must agree on their order.
 func (o *Owner) Lock(ctx context.Context, l *Lock, claim Claim) error {
-	t := &ticket{Claim: claim, owner: o, answer: make(chan error, 1)}
-	l.join(t)
+	r := &request{Claim: claim, owner: o, answer: make(chan error, 1)}
+	l.join(r)
 	var err error
 	select {
-	case err = <-t.answer:
+	case err = <-r.answer:
 	case <-ctx.Done():
 		err = fmt.Errorf("%w: %w", volume.ErrPending, ctx.Err())
 	case <-o.ctx.Done():
 		err = context.Cause(o.ctx)
 	}
 	if err != nil {
-		l.leave(t)
+		l.leave(r)
 		return err
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.held[l] = t
+	o.held[l] = r
 	return nil
 }
 

@@ -92,3 +92,16 @@ func TestAnOwnerYieldsOnlyToAWaiter(t *testing.T) {
 		assert.NoError(t, <-answer)
 	})
 }
+
+func TestAnOwnerNeedNotYieldOnceItsWaiterHasLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var l oplock.Lock
+		owner := hold(t, &l, oplock.Claim{YieldAfter: time.Second})
+		ctx, leave := context.WithCancel(t.Context())
+		_, answer := queue(ctx, &l)
+		leave()
+		require.Error(t, <-answer)
+		time.Sleep(time.Hour)
+		assert.NoError(t, owner.Context().Err())
+	})
+}

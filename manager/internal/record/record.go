@@ -120,7 +120,7 @@ type FormerTarget struct {
 	Target string `json:"target"`
 	// Until is when to stop looking for a mount that arrives late.
 	Until time.Time `json:"until,omitzero"`
-	// Miscounted is the holder's.
+	// Miscounted is what Holder.Miscounted was.
 	Miscounted bool `json:"miscounted,omitempty"`
 }
 
