@@ -6,6 +6,8 @@ import (
 	"errors"
 	"strings"
 
+	"go.uber.org/zap"
+
 	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/internal/params"
 	"github.com/volkit/volkit/internal/verdict"
