@@ -21,6 +21,7 @@ import (
 	"github.com/volkit/volkit/csi"
 	"github.com/volkit/volkit/csi/prober"
 	"github.com/volkit/volkit/internal/socket"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager/metrics"
 	"github.com/volkit/volkit/volume"
 )
@@ -79,7 +80,8 @@ func (n *Node) Serve(ctx context.Context, cfg AgentConfig) error {
 		mux.Handle("GET /metrics", promhttp.HandlerFor(gauges, promhttp.HandlerOpts{}))
 		return mux
 	}
-	if serve(control, withMetrics(n.routes())); cfg.Metrics != nil {
+	serve(control, withMetrics(n.routes()))
+	if cfg.Metrics != nil {
 		serve(cfg.Metrics, withMetrics(http.NewServeMux()))
 	}
 	parts.Go(func() {
@@ -92,7 +94,8 @@ func (n *Node) Serve(ctx context.Context, cfg AgentConfig) error {
 	if cfg.Ready != nil {
 		cfg.Ready(path)
 	}
-	if parts.Wait(); parent.Err() != nil {
+	parts.Wait()
+	if parent.Err() != nil {
 		return nil
 	}
 	return context.Cause(ctx)
@@ -112,11 +115,8 @@ func (n *Node) watch(ctx context.Context, dir string) error {
 
 func (n *Node) routes() *http.ServeMux {
 	mux := http.NewServeMux()
-	for _, cmd := range []interface{ route(*Node, *http.ServeMux) }{
-		acquire, release, status, reconcile, prune, doctor, classes, can, verify, create, expand, remove, snapshot, removeSnapshot,
-		copies,
-	} {
-		cmd.route(n, mux)
+	for _, op := range operations {
+		op.route(n, mux)
 	}
 	mux.HandleFunc(routePrefix+"events", n.stream)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
@@ -125,24 +125,25 @@ func (n *Node) routes() *http.ServeMux {
 	return mux
 }
 
-func (cmd command[Req, Res]) route(n *Node, mux *http.ServeMux) {
+func (op operation[Req, Res]) route(n *Node, mux *http.ServeMux) {
 	handle := func(w http.ResponseWriter, r *http.Request) {
-		res, err := cmd.handle(n, w, r)
+		res, err := op.handle(n, w, r)
 		answer(w, res, err)
 	}
-	if mux.HandleFunc("POST "+routePrefix+cmd.name, handle); cmd.need != owns || cmd.name == status.name {
-		mux.HandleFunc("GET "+routePrefix+cmd.name, handle)
+	mux.HandleFunc("POST "+routePrefix+op.name, handle)
+	if op.need != owns {
+		mux.HandleFunc("GET "+routePrefix+op.name, handle)
 	}
 }
 
-var errTooLarge = invalid("the limit for a request is %d bytes", maxRequest)
+var errTooLarge = verdict.Invalidf("the limit for a request is %d bytes", maxRequest)
 
-func (cmd command[Req, Res]) handle(n *Node, w http.ResponseWriter, r *http.Request) (res Res, _ error) {
+func (op operation[Req, Res]) handle(n *Node, w http.ResponseWriter, r *http.Request) (res Res, _ error) {
 	if r.ContentLength > maxRequest {
 		return res, errTooLarge
 	}
 	if r.URL.RawQuery != "" {
-		return res, invalid("arguments go in a JSON body, not in the URL")
+		return res, verdict.Invalidf("arguments go in a JSON body, not in the URL")
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
@@ -158,13 +159,13 @@ func (cmd command[Req, Res]) handle(n *Node, w http.ResponseWriter, r *http.Requ
 	if e.Timeout != "" {
 		timeout, err := time.ParseDuration(e.Timeout)
 		if err != nil || timeout <= 0 {
-			return res, invalid(`the timeout must be a duration such as "30s"`)
+			return res, verdict.Invalidf(`the timeout must be a duration such as "30s"`)
 		}
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 	}
-	return cmd.on(ctx, n, e.inputs, req)
+	return op.on(ctx, n, e.inputs, req)
 }
 
 func answer[Res any](w http.ResponseWriter, res Res, err error) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/internal/suggest"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/volume"
 	"github.com/volkit/volkit/volume/image"
@@ -50,7 +51,7 @@ func (n *Node) begin(ctx context.Context, in inputs, changes bool) (context.Cont
 		return nil, nil, err
 	}
 	if c.catalog, err = capability.NewCatalog(source, c.classes()); err != nil {
-		return nil, nil, invalid("%v", err)
+		return nil, nil, verdict.Invalidf("%v", err)
 	}
 	return c.scope(ctx, c.catalog), c, nil
 }
@@ -104,7 +105,8 @@ func (c *call) classes() (all capability.Classes) {
 	for _, set := range c.sets {
 		add(set.Classes)
 	}
-	if add(c.n.cfg.Classes); len(all.Storage) > 0 {
+	add(c.n.cfg.Classes)
+	if len(all.Storage) > 0 {
 		return all
 	}
 	var implied capability.Classes
@@ -114,7 +116,11 @@ func (c *call) classes() (all capability.Classes) {
 			class.Annotations = map[string]string{"storageclass.kubernetes.io/is-default-class": "true"}
 		}
 		implied.Storage = append(implied.Storage, class)
-		if !slices.ContainsFunc(all.Snapshots, func(c capability.SnapshotClass) bool { return c.Driver == driver }) {
+		forDriver := func(c capability.SnapshotClass) bool { return c.Driver == driver }
+		if !slices.ContainsFunc(all.GroupSnapshots, forDriver) {
+			implied.GroupSnapshots = append(implied.GroupSnapshots, capability.SnapshotClass{Name: name, Driver: driver})
+		}
+		if !slices.ContainsFunc(all.Snapshots, forDriver) {
 			implied.Snapshots = append(implied.Snapshots, capability.SnapshotClass{Name: name, Driver: driver})
 		}
 	}
@@ -184,7 +190,7 @@ func (c *call) volume(name string) (*volume.Spec, error) {
 	defined, definedErr := c.defined(name)
 	switch {
 	case created != nil && defined != nil && (created.Driver != defined.Driver || created.Handle != defined.Handle):
-		return nil, refusef(volume.ErrConflict, "%q names both a volume created here and one in the files: rename that one, or leave its file out", name)
+		return nil, verdict.Refusef(volume.ErrConflict, "%q names both a volume created here and one in the files: rename that one, or leave its file out", name)
 	case !errors.Is(err, volume.ErrNotFound):
 		return created, err
 	case !errors.Is(definedErr, volume.ErrNotFound):
@@ -194,7 +200,8 @@ func (c *call) volume(name string) (*volume.Spec, error) {
 	for _, set := range c.sets {
 		names = append(names, set.VolumeNames()...)
 	}
-	return nil, volume.Refuse(fmt.Errorf("volume %.128q %w: %s", name, volume.ErrNotFound, cmp.Or(near(name, names), "create it, or give the file that defines it")))
+	hint := suggest.Hint(name, names, "create it, or give the file that defines it")
+	return nil, volume.Refuse(fmt.Errorf("volume %.128q %w: %s", name, volume.ErrNotFound, hint))
 }
 
 // exists reports whether a volume or snapshot of that name was created here, in whatever state it is.
@@ -213,9 +220,10 @@ func (c *call) assets(kind manager.AssetKind) (names []string) {
 	return names
 }
 
-func near(name string, among []string) string {
-	if nearest := suggest.Nearest(name, among); nearest != "" {
-		return fmt.Sprintf("did you mean %q?", nearest)
+// hinted is a hint as the end of a message, or "" for none.
+func hinted(hint string) string {
+	if hint == "" {
+		return ""
 	}
-	return ""
+	return ": " + hint
 }

@@ -35,34 +35,11 @@ type Client struct {
 // NewClient returns a client of cfg.Root. It does no I/O.
 func NewClient(cfg Config) *Client { return &Client{cfg: cfg} }
 
-// need is what a command needs of the root.
-type need uint8
-
-const (
-	owns  need = iota // and may change it
-	peeks             // takes it if it exists and is free, and changes nothing
-	asks              // does not take it
-)
-
-// command is one method of Client, and one route of the agent.
-type command[Req, Res any] struct {
-	name string
-	need need
-	run  func(*call, context.Context, Req) (Res, error)
-}
-
-func (cmd command[Req, Res]) on(ctx context.Context, n *Node, in inputs, req Req) (res Res, err error) {
-	ctx, c, err := n.begin(ctx, in, cmd.need == owns)
-	if err != nil {
-		return res, err
-	}
-	return cmd.run(c, ctx, req)
-}
-
-func (cmd command[Req, Res]) send(ctx context.Context, c *Client, req Req) (res Res, err error) {
+// send runs the operation wherever the root is: in the client's Node, in an agent, or in a node opened for the call.
+func (op operation[Req, Res]) send(ctx context.Context, c *Client, req Req) (res Res, err error) {
 	if c.node != nil {
 		defer c.watchNode(ctx, c.node, subjectOf(req))()
-		return cmd.on(ctx, c.node, inputs{}, req)
+		return op.on(ctx, c.node, inputs{}, req)
 	}
 	// Without an agent it refuses what the wire would. The files can be large, and any bytes can be sent.
 	if _, err := encode(ctx, inputs{Drivers: c.cfg.Drivers}, req); err != nil {
@@ -76,14 +53,14 @@ func (cmd command[Req, Res]) send(ctx context.Context, c *Client, req Req) (res 
 		conn, err := c.dial(ctx)
 		if err == nil {
 			defer c.watchAgent(ctx, subjectOf(req))()
-			return exchange[Req, Res](ctx, conn, cmd.name, in, req)
+			return exchange[Req, Res](ctx, conn, op.name, in, req)
 		}
-		if !errors.Is(err, ErrNoAgent) && (cmd.need == owns || !errors.Is(err, fs.ErrPermission)) {
+		if !errors.Is(err, ErrNoAgent) && (op.need.waitsForRoot() || !errors.Is(err, fs.ErrPermission)) {
 			return res, err
 		}
-		n, err := enter(ctx, bare, cmd.need)
+		n, err := enter(ctx, bare, op.need)
 		if err == nil {
-			res, err = cmd.alone(ctx, c, n, in, req)
+			res, err = op.alone(ctx, c, n, in, req)
 			return res, errors.Join(err, n.Close())
 		} else if !errors.Is(err, manager.ErrLocked) {
 			return res, err
@@ -111,15 +88,17 @@ func enter(ctx context.Context, cfg Config, need need) (*Node, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case need == owns:
+	case need.waitsForRoot():
 		err = n.own()
 	case need == peeks && used(n.cfg.Root):
 		n.cfg.Rebuild = false
-		if n.unowned = n.own(); n.manager == nil {
+		n.unowned = n.own()
+		if n.manager == nil {
 			_ = n.drivers.load() // one fault is enough to report
 		}
 	default:
-		if err = n.drivers.load(); need == peeks || errors.Is(err, fs.ErrPermission) {
+		err = n.drivers.load()
+		if need == peeks || errors.Is(err, fs.ErrPermission) {
 			err = nil // anyone may ask about the drivers that they name
 		}
 	}

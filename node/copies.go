@@ -50,11 +50,9 @@ func (c *Client) Copies(ctx context.Context, req CopiesRequest) ([]manager.Asset
 	return copies.send(ctx, c, req)
 }
 
-const copiesRoute = "copies"
-
-var copies = command[CopiesRequest, []manager.Asset]{copiesRoute, asks, func(c *call, _ context.Context, req CopiesRequest) ([]manager.Asset, error) {
+var copies = define("copies", asks, func(c *call, _ context.Context, req CopiesRequest) ([]manager.Asset, error) {
 	return c.n.copies(req), nil
-}}
+})
 
 func (n *Node) copies(req CopiesRequest) []manager.Asset {
 	running := []manager.Asset{}
@@ -89,13 +87,15 @@ func totalProgress(assets []manager.Asset) volume.Progress {
 	return sum
 }
 
+// copyRequest is a request that makes one volume or snapshot, whose copy a client can watch.
+type copyRequest interface {
+	copyTarget() CopiesRequest
+}
+
 // subjectOf names what a request makes, if it makes one thing.
 func subjectOf[Req any](req Req) CopiesRequest {
-	switch req := any(req).(type) {
-	case CreateRequest:
-		return CopiesRequest{Volume: req.Volume}
-	case SnapshotRequest:
-		return CopiesRequest{Snapshot: req.Snapshot}
+	if copying, ok := any(req).(copyRequest); ok {
+		return copying.copyTarget()
 	}
 	return CopiesRequest{}
 }
@@ -118,7 +118,7 @@ func (c *Client) watchAgent(ctx context.Context, subject CopiesRequest) (stop fu
 		if err != nil {
 			return nil
 		}
-		running, _ := exchange[CopiesRequest, []manager.Asset](ctx, conn, copiesRoute, inputs{}, subject)
+		running, _ := exchange[CopiesRequest, []manager.Asset](ctx, conn, copies.name, inputs{}, subject)
 		return running
 	})
 }
@@ -151,10 +151,10 @@ func (c *Client) watch(ctx context.Context, look func(context.Context) []manager
 
 // alone runs a command on a node that is closed afterwards, which would end any copy.
 // So when time runs out on a copy that is advancing, it repeats the command, which joins the copy.
-func (cmd command[Req, Res]) alone(ctx context.Context, c *Client, n *Node, in inputs, req Req) (Res, error) {
+func (op operation[Req, Res]) alone(ctx context.Context, c *Client, n *Node, in inputs, req Req) (Res, error) {
 	subject := subjectOf(req)
 	defer c.watch(ctx, func(context.Context) []manager.Asset { return n.copies(subject) })()
-	res, err := cmd.on(ctx, n, in, req)
+	res, err := op.on(ctx, n, in, req)
 	if err == nil {
 		return res, nil
 	}
@@ -181,7 +181,7 @@ func (cmd command[Req, Res]) alone(ctx context.Context, c *Client, n *Node, in i
 		}
 		_ = pause(ctx) // the last refusal may have come at once
 		round, cancel := context.WithTimeout(ctx, stall)
-		res, err = cmd.on(round, n, in, req)
+		res, err = op.on(round, n, in, req)
 		cancel()
 	}
 	return res, err

@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 
+	"github.com/volkit/volkit/internal/suggest"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/volume"
 	"github.com/volkit/volkit/volume/manifest"
@@ -30,6 +31,11 @@ type CreateRequest struct {
 	ReadWriteOnce bool `json:"readWriteOnce,omitempty"`
 }
 
+// ErrNeedsSize comes with volume.ErrInvalid when a create has no size, no source and no claim.
+var ErrNeedsSize = errors.New("a new volume needs a size")
+
+func (req CreateRequest) copyTarget() CopiesRequest { return CopiesRequest{Volume: req.Volume} }
+
 func (req CreateRequest) hasSource() bool { return req.FromSnapshot != "" || req.FromVolume != "" }
 
 // standsAlone reports whether req says enough to make a volume without a claim.
@@ -40,7 +46,7 @@ func (c *Client) Create(ctx context.Context, req CreateRequest) (manager.Asset, 
 	return create.send(ctx, c, req)
 }
 
-var create = command[CreateRequest, manager.Asset]{"create", owns, func(c *call, ctx context.Context, req CreateRequest) (none manager.Asset, _ error) {
+var create = define("create", owns, func(c *call, ctx context.Context, req CreateRequest) (none manager.Asset, _ error) {
 	if err := c.checkCreate(req); err != nil {
 		return none, err
 	}
@@ -49,7 +55,8 @@ var create = command[CreateRequest, manager.Asset]{"create", owns, func(c *call,
 		return none, err
 	}
 	if claim.Name != "" {
-		if req, err = c.withClaim(req, claim); err != nil {
+		req, err = c.withClaim(req, claim)
+		if err != nil {
 			return none, err
 		}
 	}
@@ -60,35 +67,32 @@ var create = command[CreateRequest, manager.Asset]{"create", owns, func(c *call,
 	if err := c.prepareSource(ctx, req, &r); err != nil {
 		return none, err
 	}
-	if err := c.createFor(ctx, r); err != nil {
+	if _, err := c.m.Create(ctx, r); err != nil {
 		return none, err
 	}
 	made, err := c.m.Asset(manager.KindVolume, r.Name)
 	if err != nil {
-		return none, volume.Postpone(fmt.Errorf("%w: volume %q was deleted meanwhile", volume.ErrConflict, r.Name))
+		return none, verdict.Postponef(volume.ErrConflict, "volume %q was deleted meanwhile", r.Name)
 	}
 	return made, nil
-}}
+})
 
 func (c *call) checkCreate(req CreateRequest) error {
 	defined, _ := c.defined(req.Volume)
 	switch {
 	case defined != nil && !c.exists(manager.KindVolume, req.Volume):
-		return refusef(volume.ErrConflict, "the files define a volume %q already: acquire it, or choose another name", req.Volume)
+		return verdict.Refusef(volume.ErrConflict, "the files define a volume %q already: acquire it, or choose another name", req.Volume)
 	case req.Block && req.Filesystem:
-		return invalid("ask for a block volume or a filesystem, not both")
+		return verdict.Invalidf("ask for a block volume or a filesystem, not both")
 	case req.ReadWriteOnce && req.AccessMode != volume.ReadWriteOnce:
-		return invalid("ask for ReadWriteOnce or %v, not both", req.AccessMode)
+		return verdict.Invalidf("ask for ReadWriteOnce or %v, not both", req.AccessMode)
 	}
 	return checkUnreserved(req.Volume)
 }
 
 // claimFor returns the claim that req is about, or the zero value if it is about none.
 func (c *call) claimFor(req CreateRequest) (none manifest.Claim, _ error) {
-	owner, err := c.claimNamespace(req.Volume)
-	if err != nil {
-		return none, err
-	}
+	owner := c.claimNamespace(req.Volume)
 	if req.standsAlone() && owner == "" && c.exists(manager.KindVolume, req.Volume) {
 		return none, nil // a repeat, for a volume that was made without a claim
 	}
@@ -103,7 +107,7 @@ func (c *call) claimFor(req CreateRequest) (none manifest.Claim, _ error) {
 	for _, set := range c.sets {
 		claims = append(claims, set.UnboundClaims()...)
 	}
-	return none, invalid("a new volume needs a size, and the files have no claim %.128q%s", req.Volume, hinted(near(req.Volume, claims)))
+	return none, verdict.Invalidf("%w, and the files have no claim %.128q%s", ErrNeedsSize, req.Volume, hinted(suggest.Hint(req.Volume, claims, "")))
 }
 
 // withClaim fills in what req leaves open.
@@ -111,9 +115,9 @@ func (c *call) withClaim(req CreateRequest, claim manifest.Claim) (CreateRequest
 	id := claim.Namespace + "/" + claim.Name
 	switch {
 	case claim.Static != "" && req.Class == "" && !req.standsAlone():
-		return req, invalid("claim %q is for an existing PersistentVolume, as %s: add that volume to the files, or name a class to make a new one", id, claim.Static)
+		return req, verdict.Invalidf("claim %q is for an existing PersistentVolume, as %s: add that volume to the files, or name a class to make a new one", id, claim.Static)
 	case claim.Populator != "" && !req.hasSource():
-		return req, refusef(errors.ErrUnsupported, "claim %q is to be filled from a %.128q: only a claim or a VolumeSnapshot can be a source", id, claim.Populator)
+		return req, verdict.Refusef(errors.ErrUnsupported, "claim %q is to be filled from a %.128q: only a claim or a VolumeSnapshot can be a source", id, claim.Populator)
 	}
 	if err := errors.Join(checkUnreserved(claim.Name), c.checkOwner(claim)); err != nil {
 		return req, err
@@ -139,8 +143,7 @@ func (c *call) withClaim(req CreateRequest, claim manifest.Claim) (CreateRequest
 func (c *call) sourceName(id string) string {
 	_, name, _ := strings.Cut(id, "/")
 	bound, _ := c.defined(id)
-	owner, err := c.claimNamespace(name)
-	if bound == nil && err == nil && owner == "" && c.exists(manager.KindVolume, name) {
+	if bound == nil && c.claimNamespace(name) == "" && c.exists(manager.KindVolume, name) {
 		return name
 	}
 	return id
@@ -161,7 +164,7 @@ func (c *call) prepareSource(ctx context.Context, req CreateRequest, r *manager.
 	}
 	if !c.exists(manager.KindVolume, r.Name) {
 		if !c.exists(manager.KindSnapshot, whole) {
-			return volume.Refuse(fmt.Errorf("snapshot %.128q %w%s", whole, volume.ErrNotFound, hinted(near(whole, c.assets(manager.KindSnapshot)))))
+			return c.noSnapshot(whole)
 		}
 		if _, err := c.m.WaitSnapshot(ctx, whole); err != nil {
 			return err

@@ -10,6 +10,6 @@
 // # Classes
 //
 // While the manifests define no storage class, there is one called "image" on volkit/image, and one for each
-// CSI driver under the driver's name, all with expansion and snapshots allowed. The default is
+// CSI driver under the driver's name, all with expansion, snapshots and group snapshots allowed. The default is
 // "image", unless a driver was given: then it is that driver's, and of several none is.
 package node

@@ -44,14 +44,14 @@ func (c *Client) Doctor(ctx context.Context) ([]Finding, error) {
 	return doctor.send(ctx, c, struct{}{})
 }
 
-var doctor = command[struct{}, []Finding]{"doctor", peeks, func(c *call, ctx context.Context, _ struct{}) ([]Finding, error) {
+var doctor = define("doctor", peeks, func(c *call, ctx context.Context, _ struct{}) ([]Finding, error) {
 	propagation := c.checkPropagation(ctx)
 	status, state := c.checkState(ctx)
 	return slices.Concat(
 		[]Finding{checkPrivileges(), c.checkRoot(ctx), propagation},
 		c.checkHelpers(status), c.checkDrivers(ctx, status, propagation), state,
 	), ctx.Err()
-}}
+})
 
 func fine(check, format string, args ...any) Finding {
 	return Finding{Check: check, Level: LevelOK, Message: fmt.Sprintf(format, args...)}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/volkit/volkit/csi"
 	"github.com/volkit/volkit/internal/atomicfile"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/registry"
 	"github.com/volkit/volkit/volume"
@@ -98,9 +99,9 @@ func (d *drivers) load() error {
 	}
 	switch {
 	case m.Version > driversVersion:
-		return refusef(manager.ErrVersion, "%s has format %d; upgrade", d.file, m.Version)
+		return verdict.Refusef(manager.ErrVersion, "%s has format %d; upgrade", d.file, m.Version)
 	case !sound:
-		return refusef(manager.ErrDamaged, "%s is unreadable: delete it, and name the drivers again", d.file)
+		return verdict.Refusef(manager.ErrDamaged, "%s is unreadable: delete it, and name the drivers again", d.file)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -133,7 +134,7 @@ func (d *drivers) apply(m memory) error {
 // identify checks the given drivers and fills in their names. One that is down keeps the name remembered for its endpoint.
 func (d *drivers) identify(ctx context.Context, given []Driver) (named []Driver, _ error) {
 	if len(given) > maxDrivers {
-		return nil, invalid("the limit is %d drivers", maxDrivers)
+		return nil, verdict.Invalidf("the limit is %d drivers", maxDrivers)
 	}
 	var errs []error
 	for _, driver := range given {
@@ -153,15 +154,15 @@ func (d *drivers) identify(ctx context.Context, given []Driver) (named []Driver,
 			}
 		}
 		if err := d.check(driver); err != nil {
-			return nil, invalid("%v", err)
+			return nil, verdict.Invalidf("%v", err)
 		}
 		if p, _ := d.plugins.FindPluginByName(driver.Name); p != nil && reflect.TypeOf(p) != reflect.TypeFor[*csi.Plugin]() {
-			return nil, invalid("%q is a plugin of this process, and cannot name a driver", driver.Name)
+			return nil, verdict.Invalidf("%q is a plugin of this process, and cannot name a driver", driver.Name)
 		}
 		if i := slices.IndexFunc(named, func(other Driver) bool { return other.Name == driver.Name }); i < 0 {
 			named = append(named, driver)
 		} else if named[i] != driver {
-			return nil, invalid("driver %q is given twice: give one endpoint, and any second one as its controller", driver.Name)
+			return nil, verdict.Invalidf("driver %q is given twice: give one endpoint, and any second one as its controller", driver.Name)
 		}
 	}
 	return named, errors.Join(errs...)

@@ -10,6 +10,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/volkit/volkit/internal/suggest"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/volume"
 )
@@ -36,9 +38,9 @@ func (c *Client) Acquire(ctx context.Context, req AcquireRequest) (manager.Mount
 	return acquire.send(ctx, c, req)
 }
 
-var acquire = command[AcquireRequest, manager.Mount]{"acquire", owns, func(c *call, ctx context.Context, req AcquireRequest) (_ manager.Mount, err error) {
+var acquire = define("acquire", owns, func(c *call, ctx context.Context, req AcquireRequest) (_ manager.Mount, err error) {
 	if (req.Spec == nil) == (req.Volume == "") {
-		return manager.Mount{}, invalid("give either a volume's name or a spec")
+		return manager.Mount{}, verdict.Invalidf("give either a volume's name or a spec")
 	}
 	if err := checkUnreserved(req.Workload); err != nil {
 		return manager.Mount{}, err
@@ -52,7 +54,7 @@ var acquire = command[AcquireRequest, manager.Mount]{"acquire", owns, func(c *ca
 		Workload: req.Workload, Name: cmp.Or(req.Name, req.Volume), Spec: req.Spec, ReadOnly: req.ReadOnly, SubPath: req.SubPath, FSGroup: req.FSGroup,
 		SELinuxLabel: req.SELinuxLabel, WorkloadInfo: req.WorkloadInfo, PublishSecret: req.PublishSecret, Attachment: req.Attachment,
 	})
-}}
+})
 
 // ReleaseRequest names a holder or, with no Name, every holder of a workload.
 type ReleaseRequest struct {
@@ -71,13 +73,6 @@ type Removal struct {
 	Kept manager.Kept `json:"kept,omitzero"`
 }
 
-func removal(name string, among []string) Removal {
-	if slices.Contains(among, name) {
-		return Removal{Existed: true}
-	}
-	return Removal{Hint: near(name, among)}
-}
-
 func forceIf(force bool) (opts []manager.ReleaseOption) {
 	if force {
 		opts = append(opts, manager.Force())
@@ -90,36 +85,40 @@ func (c *Client) Release(ctx context.Context, req ReleaseRequest) (Removal, erro
 	return release.send(ctx, c, req)
 }
 
-var release = command[ReleaseRequest, Removal]{"release", owns, func(c *call, ctx context.Context, req ReleaseRequest) (Removal, error) {
-	held := c.holders()
-	r := removal(req.Workload, held.workloads())
+var release = define("release", owns, func(c *call, ctx context.Context, req ReleaseRequest) (Removal, error) {
+	r := c.lookUpHolder(req.Workload, req.Name)
 	if req.Name == "" {
 		return r, c.m.ReleaseWorkload(ctx, req.Workload, forceIf(req.Force)...)
 	}
-	if r.Existed {
-		r = removal(req.Name, held[req.Workload])
-	}
 	return r, c.m.Release(ctx, req.Workload, req.Name, forceIf(req.Force)...)
-}}
+})
 
-// holders has the names under which each workload holds volumes.
-type holders map[string][]string
-
-func (c *call) holders() holders {
-	all := holders{}
-	for _, v := range c.m.Status().Volumes {
-		for _, h := range v.Holders {
-			all[h.Workload] = append(all[h.Workload], h.Name)
-		}
+// lookUpHolder looks for a holder or, with no name, for any holder of the workload.
+// Only a workload that does not exist costs a list of the others.
+func (c *call) lookUpHolder(workload, name string) Removal {
+	if workload == "" { // which to Holders means all
+		return Removal{}
 	}
-	return all
+	var names []string
+	for _, holder := range c.m.Holders(workload) {
+		names = append(names, holder.Name)
+	}
+	switch {
+	case len(names) == 0:
+		return Removal{Hint: suggest.Hint(workload, c.workloads(), "")}
+	case name == "" || slices.Contains(names, name):
+		return Removal{Existed: true}
+	}
+	return Removal{Hint: suggest.Hint(name, names, "")}
 }
 
-func (all holders) workloads() (names []string) {
-	for name := range all {
-		names = append(names, name)
+// workloads lists those that hold a volume, each once.
+func (c *call) workloads() []string {
+	var names []string
+	for _, holder := range c.m.Holders("") {
+		names = append(names, holder.Workload)
 	}
-	return names
+	return slices.Compact(names)
 }
 
 // Reconcile is manager.Manager.Reconcile. It also removes what a killed Verify left.
@@ -127,11 +126,11 @@ func (c *Client) Reconcile(ctx context.Context) (manager.Report, error) {
 	return reconcile.send(ctx, c, struct{}{})
 }
 
-var reconcile = command[struct{}, manager.Report]{"reconcile", owns, func(c *call, ctx context.Context, _ struct{}) (manager.Report, error) {
+var reconcile = define("reconcile", owns, func(c *call, ctx context.Context, _ struct{}) (manager.Report, error) {
 	swept := c.sweepIfIdle(ctx)
 	report, err := c.m.Reconcile(ctx)
 	return report, errors.Join(err, swept)
-}}
+})
 
 // PruneRequest says which workloads are alive. Exactly one field is set, so that an empty list releases nothing by accident.
 type PruneRequest struct {
@@ -145,9 +144,9 @@ func (c *Client) Prune(ctx context.Context, req PruneRequest) (manager.Report, e
 	return prune.send(ctx, c, req)
 }
 
-var prune = command[PruneRequest, manager.Report]{"prune", owns, func(c *call, ctx context.Context, req PruneRequest) (manager.Report, error) {
+var prune = define("prune", owns, func(c *call, ctx context.Context, req PruneRequest) (manager.Report, error) {
 	if req.All == (len(req.Keep) > 0) || slices.Contains(req.Keep, "") {
-		return manager.Report{}, invalid("name each workload to keep, or else say that all are to go")
+		return manager.Report{}, verdict.Invalidf("name each workload to keep, or else say that all are to go")
 	}
 	keep := map[string]bool{}
 	for _, workload := range req.Keep {
@@ -158,7 +157,7 @@ var prune = command[PruneRequest, manager.Report]{"prune", owns, func(c *call, c
 		return keep[workload] || strings.HasPrefix(workload, scratchPrefix), nil
 	})
 	return report, errors.Join(err, swept)
-}}
+})
 
 // shell quotes a word for a POSIX shell, and shows control characters as escapes.
 func shell(word string) string {

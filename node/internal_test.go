@@ -63,7 +63,7 @@ func TestAdviceWorksAsPasted(t *testing.T) {
 func TestEveryCauseAndVerdictSurvivesTheWire(t *testing.T) {
 	sentinels := []error{
 		volume.ErrInvalid, volume.ErrNotFound, volume.ErrConflict, volume.ErrExhausted, volume.ErrUnavailable, volume.ErrPending, errors.ErrUnsupported,
-		manager.ErrLocked, manager.ErrClosed, manager.ErrDamaged, manager.ErrNeedsRebuild, manager.ErrVersion, manager.ErrNotMounted, manager.ErrStillMounted, manager.ErrForeignMount,
+		manager.ErrLocked, manager.ErrClosed, manager.ErrDamaged, manager.ErrNeedsRebuild, ErrNeedsSize, manager.ErrVersion, manager.ErrNotMounted, manager.ErrStillMounted, manager.ErrForeignMount,
 		registry.ErrNoPluginMatched, registry.ErrDuplicatePlugin, registry.ErrMultiplePluginsMatched, capability.ErrUnknownClass, capability.ErrUnknownFeature, capability.ErrUnreachable,
 	}
 	for i, cause := range sentinels {

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/registry"
@@ -86,7 +87,7 @@ func Open(ctx context.Context, cfg Config) (*Node, error) {
 // wire builds a node that has not touched its root.
 func wire(ctx context.Context, cfg Config) (_ *Node, err error) {
 	if cfg.Registry != nil {
-		return nil, invalid("a node has a registry of its own: set Plugins instead of Registry")
+		return nil, verdict.Invalidf("a node has a registry of its own: set Plugins instead of Registry")
 	}
 	if cfg.Root, err = rootOf(cfg); err != nil {
 		return nil, err
@@ -152,9 +153,3 @@ func (n *Node) Close() (err error) {
 
 func (n *Node) log() *zap.Logger       { return n.cfg.Logger }
 func (n *Node) mounter() mount.Mounter { return n.cfg.Mounter }
-
-func invalid(format string, args ...any) error { return refusef(volume.ErrInvalid, format, args...) }
-
-func refusef(cause error, format string, args ...any) error {
-	return volume.Refuse(fmt.Errorf("%w: %s", cause, fmt.Sprintf(format, args...)))
-}

@@ -17,6 +17,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/registry"
@@ -45,13 +46,13 @@ func encode[Req any](ctx context.Context, in inputs, req Req) ([]byte, error) {
 	}
 	keys := map[string]json.RawMessage{}
 	if err := errors.Join(recode(req, &keys), recode(e, &keys)); err != nil {
-		return nil, invalid("%v", err)
+		return nil, verdict.Invalidf("%v", err)
 	}
 	object := map[string]any{}
 	for key, value := range keys {
 		// The encoder mends bad UTF-8 with this escape, which would make two names one.
 		if bytes.Contains(bytes.ReplaceAll(value, []byte(`\\`), nil), []byte(`\ufffd`)) {
-			return nil, invalid("names and paths must be UTF-8 text")
+			return nil, verdict.Invalidf("names and paths must be UTF-8 text")
 		}
 		object[key] = value
 	}
@@ -70,14 +71,14 @@ func decode[Req any](body []byte) (e envelope, req Req, _ error) {
 	}
 	var keys map[string]json.RawMessage
 	if !isText(body) || json.Unmarshal(body, &keys) != nil {
-		return e, req, invalid("the body must be one JSON object, in UTF-8")
+		return e, req, verdict.Invalidf("the body must be one JSON object, in UTF-8")
 	}
 	err := errors.Join(takeKey(keys, "drivers", &e.Drivers), takeKey(keys, "files", &e.Files), takeKey(keys, "timeout", &e.Timeout))
 	if err == nil {
 		err = recode(keys, &req)
 	}
 	if err != nil {
-		return e, req, invalid("%.300s", strings.TrimPrefix(err.Error(), "json: "))
+		return e, req, verdict.Invalidf("%.300s", strings.TrimPrefix(err.Error(), "json: "))
 	}
 	return e, req, nil
 }
@@ -154,6 +155,7 @@ var causes = []struct {
 	status int
 }{
 	{"invalid", volume.ErrInvalid, http.StatusBadRequest},
+	{"needs-size", ErrNeedsSize, http.StatusBadRequest},
 	{"unknown-feature", capability.ErrUnknownFeature, http.StatusBadRequest},
 	{"not-found", volume.ErrNotFound, http.StatusNotFound},
 	{"unknown-class", capability.ErrUnknownClass, http.StatusNotFound},
@@ -182,14 +184,17 @@ var causes = []struct {
 	{"hung", mount.ErrHung, http.StatusInternalServerError},
 }
 
-func describe(err error) (w wireError, status int) {
-	w, status = wireError{err.Error(), nil, volume.Retryable(err), volume.MayHaveHappened(err)}, http.StatusInternalServerError
+func describe(err error) (wireError, int) {
+	w := wireError{Message: err.Error(), Retryable: volume.Retryable(err), MayHaveHappened: volume.MayHaveHappened(err)}
+	status := http.StatusInternalServerError
 	for _, cause := range causes {
-		if errors.Is(err, cause.err) {
-			if w.Causes = append(w.Causes, cause.name); len(w.Causes) == 1 {
-				status = cause.status
-			}
+		if !errors.Is(err, cause.err) {
+			continue
 		}
+		if len(w.Causes) == 0 {
+			status = cause.status
+		}
+		w.Causes = append(w.Causes, cause.name)
 	}
 	return w, status
 }

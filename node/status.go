@@ -42,7 +42,7 @@ const (
 	statsWidth   = 16
 )
 
-var status = command[struct{}, Status]{"status", owns, func(c *call, ctx context.Context, _ struct{}) (Status, error) {
+var status = define("status", reads, func(c *call, ctx context.Context, _ struct{}) (Status, error) {
 	s, err := c.audit(ctx)
 	ctx, cancel := context.WithTimeout(ctx, statsTimeout)
 	defer cancel()
@@ -61,7 +61,7 @@ var status = command[struct{}, Status]{"status", owns, func(c *call, ctx context
 	}
 	wg.Wait()
 	return s, err
-}}
+})
 
 func (c *call) audit(ctx context.Context) (Status, error) {
 	found, err := c.m.Audit(ctx)

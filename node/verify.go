@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/volume"
 )
@@ -46,14 +47,14 @@ const (
 
 func checkUnreserved(name string) error {
 	if strings.HasPrefix(name, scratchPrefix) {
-		return invalid("names that start with %q are for verify's scratch volumes: choose another", scratchPrefix)
+		return verdict.Invalidf("names that start with %q are for verify's scratch volumes: choose another", scratchPrefix)
 	}
 	return nil
 }
 
-var verify = command[VerifyRequest, []Trial]{"verify", owns, func(c *call, ctx context.Context, req VerifyRequest) (results []Trial, err error) {
+var verify = define("verify", owns, func(c *call, ctx context.Context, req VerifyRequest) (results []Trial, err error) {
 	if req.Size < 0 || req.Size > maxScratch {
-		return nil, invalid("the size of a scratch volume must be positive, and at most 1 PiB")
+		return nil, verdict.Invalidf("the size of a scratch volume must be positive, and at most 1 PiB")
 	}
 	table, err := c.catalog.Table(ctx, req.Class)
 	if err != nil {
@@ -98,7 +99,7 @@ var verify = command[VerifyRequest, []Trial]{"verify", owns, func(c *call, ctx c
 		results = append(results, result)
 	}
 	return results, nil
-}}
+})
 
 func (b *bench) try(t trial, table capability.Table) Trial {
 	claim, asked := table.Features[t.feature]
@@ -126,12 +127,13 @@ func (b *bench) try(t trial, table capability.Table) Trial {
 
 // releaseAll ends every scratch holder. Their data does not matter, so what will not go is forced.
 func (c *call) releaseAll(ctx context.Context) (errs error) {
-	for workload := range c.holders() {
+	for _, workload := range c.workloads() {
 		if !strings.HasPrefix(workload, scratchPrefix) {
 			continue
 		}
 		if err := c.m.ReleaseWorkload(ctx, workload); err != nil {
-			if errs = errors.Join(errs, err); errors.Is(err, manager.ErrStillMounted) {
+			errs = errors.Join(errs, err)
+			if errors.Is(err, manager.ErrStillMounted) {
 				errs = errors.Join(errs, c.m.ReleaseWorkload(ctx, workload, manager.Force()))
 			}
 		}

@@ -127,6 +127,24 @@ func (a *app) can() *cobra.Command {
 	}
 }
 
+func (a *app) capacity() *cobra.Command {
+	return &cobra.Command{
+		Use:     "capacity [CLASS]",
+		Short:   "Show how much room a class has for new volumes on this node",
+		Example: "  volkit capacity\n  volkit capacity fast -f classes.yaml -o json",
+		Args:    takes(0, 1), ValidArgsFunction: a.complete(classNames),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var req node.CapacityRequest
+			if len(args) > 0 {
+				req.Class = args[0]
+			}
+			return perform(a, cmd, (*node.Client).Capacity, req, func(room node.Capacity) {
+				a.out.linef("class %s has %s available", room.Class, size(room.Available))
+			})
+		},
+	}
+}
+
 func (a *app) verify() *cobra.Command {
 	var req node.VerifyRequest
 	cmd := &cobra.Command{

@@ -66,6 +66,7 @@ func TestHelpAndVersion(t *testing.T) {
 	for _, name := range []string{
 		"acquire", "release", "status", "reconcile", "prune", "doctor", "classes", "can", "verify",
 		"create", "expand", "snapshot create", "snapshot delete", "delete", "agent", "driver",
+		"modify", "capacity", "health", "snapshot create-group", "snapshot wait",
 	} {
 		assert.Contains(t, r.ok(strings.Fields("help "+name)...), "Examples:\n  volkit "+name)
 	}

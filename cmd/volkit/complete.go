@@ -60,17 +60,57 @@ func look(ctx context.Context, cfg node.Config) (s node.Status) {
 	return s
 }
 
-func created(ctx context.Context, cfg node.Config, kind manager.AssetKind) (names []string) {
+// snapshots lists the snapshots and the groups.
+func snapshots(ctx context.Context, cfg node.Config, _ []string) (names []string) {
 	for _, a := range look(ctx, cfg).Assets {
-		if a.Kind == kind {
+		if a.Kind != manager.KindVolume {
 			names = append(names, a.Name)
 		}
 	}
 	return names
 }
 
-func snapshots(ctx context.Context, cfg node.Config, _ []string) []string {
-	return created(ctx, cfg, manager.KindSnapshot)
+// restorable lists the snapshots and the members of groups.
+func restorable(ctx context.Context, cfg node.Config, _ []string) (names []string) {
+	for _, a := range look(ctx, cfg).Assets {
+		if a.Kind == manager.KindSnapshot {
+			names = append(names, a.Name)
+		}
+		for _, member := range a.Members {
+			names = append(names, member.Name)
+		}
+	}
+	return names
+}
+
+func attributesClasses(ctx context.Context, cfg node.Config, _ []string) (names []string) {
+	set, err := manifest.ParseContext(ctx, cfg.Files...)
+	if err != nil {
+		return nil
+	}
+	for _, class := range set.Classes.Attributes {
+		names = append(names, class.Name)
+	}
+	return names
+}
+
+func groupSnapshotClasses(ctx context.Context, cfg node.Config, _ []string) (names []string) {
+	set, err := manifest.ParseContext(ctx, cfg.Files...)
+	if err != nil {
+		return nil
+	}
+	for _, class := range set.Classes.GroupSnapshots {
+		names = append(names, class.Name)
+	}
+	return names
+}
+
+// furtherVolumes lists, after a group's name, the volumes that are not in it yet.
+func furtherVolumes(ctx context.Context, cfg node.Config, args []string) []string {
+	if len(args) == 0 {
+		return nil
+	}
+	return slices.DeleteFunc(volumes(ctx, cfg, args), func(name string) bool { return slices.Contains(args[1:], name) })
 }
 
 func unboundClaims(ctx context.Context, cfg node.Config, _ []string) []string {
@@ -85,7 +125,12 @@ func volumes(ctx context.Context, cfg node.Config, _ []string) (names []string) 
 	if set, err := manifest.ParseContext(ctx, cfg.Files...); err == nil {
 		names = set.VolumeNames()
 	}
-	return append(names, created(ctx, cfg, manager.KindVolume)...)
+	for _, a := range look(ctx, cfg).Assets {
+		if a.Kind == manager.KindVolume {
+			names = append(names, a.Name)
+		}
+	}
+	return names
 }
 
 func workloads(ctx context.Context, cfg node.Config, _ []string) (names []string) {

@@ -9,7 +9,8 @@ import (
 	"github.com/volkit/volkit/node"
 )
 
-var changing = map[string]string{changes: "true"}
+// changing returns the annotations of a command whose work outlasts an interruption.
+func changing() map[string]string { return map[string]string{changes: "true"} }
 
 func (a *app) acquire() *cobra.Command {
 	var req node.AcquireRequest
@@ -23,9 +24,11 @@ VOLUME was made by "create", from flags or from a claim, or is a PersistentVolum
 		Example: `  volkit acquire web data
   volkit acquire backup data --read-only --sub-path logs
   volkit -f pv.yaml --csi /run/ebs/csi.sock acquire db pv-1 --as data`,
-		Args: takes(2, 2), ValidArgsFunction: a.complete(workloads, volumes), Annotations: changing,
+		Args: takes(2, 2), ValidArgsFunction: a.complete(workloads, volumes), Annotations: changing(),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if req.Workload, req.Volume = args[0], args[1]; cmd.Flags().Changed("fs-group") {
+			req.Workload = args[0]
+			req.Volume = args[1]
+			if cmd.Flags().Changed("fs-group") {
 				req.FSGroup = &group
 			}
 			mnt, err := ask(a, cmd, with((*node.Client).Acquire, req))
@@ -59,11 +62,13 @@ func (a *app) release() *cobra.Command {
 		Short: "Take a volume back from a workload, or all of them",
 		Example: `  volkit release web data
   volkit release web`,
-		Args: takes(1, 2), ValidArgsFunction: a.complete(workloads, holderNames), Annotations: changing,
+		Args: takes(1, 2), ValidArgsFunction: a.complete(workloads, holderNames), Annotations: changing(),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			what := "workload " + args[0]
-			if req.Workload = args[0]; len(args) == 2 {
-				req.Name, what = args[1], "holder "+args[0]+"/"+args[1]
+			req.Workload = args[0]
+			if len(args) == 2 {
+				req.Name = args[1]
+				what = "holder " + args[0] + "/" + args[1]
 			}
 			r, err := ask(a, cmd, with((*node.Client).Release, req))
 			return a.removed(r, err, what, "released")
@@ -71,6 +76,30 @@ func (a *app) release() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&req.Force, "force", false, "unmount and forget it whatever the driver says; deletes no data")
 	return cmd
+}
+
+func (a *app) health() *cobra.Command {
+	return &cobra.Command{
+		Use:     "health WORKLOAD NAME",
+		Short:   "Ask the driver whether a holder's volume is well: exit 1 if it is not",
+		Example: "  volkit health web data",
+		Args:    takes(2, 2), ValidArgsFunction: a.complete(workloads, holderNames),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			req := node.HealthRequest{Workload: args[0], Name: args[1]}
+			health, err := ask(a, cmd, with((*node.Client).Health, req))
+			if err != nil {
+				return err
+			}
+			line := "healthy"
+			if health.Abnormal {
+				line = "abnormal"
+			}
+			if health.Message != "" {
+				line += ": " + health.Message
+			}
+			return conclude(a, health, func() { a.out.linef("%s", line) }, nil, health.Abnormal)
+		},
+	}
 }
 
 func (a *app) removed(r node.Removal, err error, what, verb string) error {

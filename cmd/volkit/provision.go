@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/volkit/volkit/internal/quantity"
+	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/node"
 	"github.com/volkit/volkit/volume"
 )
@@ -35,7 +37,7 @@ A PersistentVolumeClaim of that name in the -f files gives whatever the flags do
   volkit create disk --size 10Gi --block --class fast -f classes.yaml
   volkit create copy --from-snapshot nightly
   volkit create my-claim -f storageclass.yaml -f pvc.yaml`,
-		Args: takes(1, 1), ValidArgsFunction: a.complete(unboundClaims), Annotations: changing,
+		Args: takes(1, 1), ValidArgsFunction: a.complete(unboundClaims), Annotations: changing(),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			req.Volume = args[0]
 			req.Filesystem = cmd.Flags().Changed("block") && !req.Block
@@ -48,7 +50,7 @@ A PersistentVolumeClaim of that name in the -f files gives whatever the flags do
 				return usagef("a new volume needs a size, such as --size 1Gi, or a claim in a -f file")
 			}
 			made, err := ask(a, cmd, with((*node.Client).Create, req))
-			if err != nil && needsClaim && strings.Contains(err.Error(), "needs a size") { // only the node knows every claim
+			if errors.Is(err, node.ErrNeedsSize) { // only the node knows every claim
 				return usagef("%v; give one, such as --size 1Gi", err)
 			}
 			if err != nil {
@@ -63,9 +65,9 @@ A PersistentVolumeClaim of that name in the -f files gives whatever the flags do
 	flags.BoolVar(&req.Block, "block", false, "make a raw block device instead of a filesystem (default as the claim, else the source)")
 	modes := []string{"ReadWriteOnce", "ReadWriteOncePod", "ReadOnlyMany", "ReadWriteMany"}
 	flags.TextVar(&req.AccessMode, "access-mode", req.AccessMode, "`MODE`: "+strings.Join(modes, ", "))
-	flags.StringVar(&req.FromSnapshot, "from-snapshot", "", "restore this `SNAPSHOT`")
+	flags.StringVar(&req.FromSnapshot, "from-snapshot", "", "restore this `SNAPSHOT`, or a member of a group, such as nightly/0")
 	flags.StringVar(&req.FromVolume, "from-volume", "", "clone this `VOLUME`")
-	for flag, names := range map[string]lister{"class": classNames, "access-mode": fixed(modes), "from-snapshot": snapshots, "from-volume": volumes} {
+	for flag, names := range map[string]lister{"class": classNames, "access-mode": fixed(modes), "from-snapshot": restorable, "from-volume": volumes} {
 		_ = cmd.RegisterFlagCompletionFunc(flag, a.suggest(names))
 	}
 	return cmd
@@ -81,14 +83,10 @@ func (a *app) expand() *cobra.Command {
 	var req node.ExpandRequest
 	cmd := &cobra.Command{
 		Use: "expand VOLUME --size SIZE", Short: "Grow a volume", Example: "  volkit expand data --size 2Gi",
-		Args: takes(1, 1), ValidArgsFunction: a.complete(volumes), Annotations: changing,
+		Args: takes(1, 1), ValidArgsFunction: a.complete(volumes), Annotations: changing(),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			req.Volume = args[0]
-			grown, err := ask(a, cmd, with((*node.Client).Expand, req))
-			if err != nil {
-				return err
-			}
-			return show(a, grown, func() {
+			return perform(a, cmd, (*node.Client).Expand, req, func(grown manager.Expansion) {
 				later := ""
 				if grown.Pending {
 					later = "; its filesystem follows when it is next mounted"
@@ -108,7 +106,7 @@ func (a *app) remove() *cobra.Command {
 	var req node.DeleteRequest
 	cmd := &cobra.Command{
 		Use: "delete VOLUME", Short: "Delete a volume that nobody holds, under its class's reclaim policy", Example: "  volkit delete data",
-		Args: takes(1, 1), ValidArgsFunction: a.complete(volumes), Annotations: changing,
+		Args: takes(1, 1), ValidArgsFunction: a.complete(volumes), Annotations: changing(),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			req.Name = args[0]
 			r, err := ask(a, cmd, with((*node.Client).Delete, req))
@@ -119,40 +117,22 @@ func (a *app) remove() *cobra.Command {
 	return cmd
 }
 
-func (a *app) snapshot() *cobra.Command {
-	var take node.SnapshotRequest
-	create := &cobra.Command{
-		Use: "create VOLUME SNAPSHOT", Short: "Take a snapshot, and wait until it can be restored", Example: "  volkit snapshot create data nightly",
-		Args: takes(2, 2), ValidArgsFunction: a.complete(volumes), Annotations: changing,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			take.Volume, take.Snapshot = args[0], args[1]
-			made, err := ask(a, cmd, with((*node.Client).CreateSnapshot, take))
-			if err != nil {
-				return err
-			}
-			return show(a, made, func() { a.out.linef("snapshot %s created", made.Name) })
-		},
-	}
-	create.Flags().StringVar(&take.Class, "class", "", "the snapshot `CLASS`, if not the driver's default")
-
-	var drop node.DeleteRequest
-	remove := &cobra.Command{
-		Use: "delete SNAPSHOT", Short: "Delete a snapshot, under its class's deletion policy", Example: "  volkit snapshot delete nightly",
-		Args: takes(1, 1), ValidArgsFunction: a.complete(snapshots), Annotations: changing,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			drop.Name = args[0]
-			r, err := ask(a, cmd, with((*node.Client).DeleteSnapshot, drop))
-			return a.removed(r, err, "snapshot "+drop.Name, "deleted")
-		},
-	}
-	remove.Flags().BoolVar(&drop.Force, "force", false, forceDelete)
-
+func (a *app) modify() *cobra.Command {
+	var req node.ModifyRequest
 	cmd := &cobra.Command{
-		Use: "snapshot", Short: "Take or delete a snapshot", Example: create.Example + "\n" + remove.Example,
-		RunE: func(*cobra.Command, []string) error {
-			return usagef(`say "snapshot create" or "snapshot delete"; "status" lists the snapshots`)
+		Use:     "modify VOLUME --attributes-class CLASS",
+		Short:   "Give a volume the parameters of a VolumeAttributesClass",
+		Example: "  volkit modify data --attributes-class gold -f classes.yaml",
+		Args:    takes(1, 1), ValidArgsFunction: a.complete(volumes),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			req.Volume = args[0]
+			return perform(a, cmd, (*node.Client).Modify, req, func(done node.Modification) {
+				a.out.linef("volume %s has the attributes of class %s", done.Volume, done.AttributesClass)
+			})
 		},
 	}
-	cmd.AddCommand(create, remove)
+	cmd.Flags().StringVar(&req.AttributesClass, "attributes-class", "", "the `CLASS` whose parameters to apply")
+	_ = cmd.MarkFlagRequired("attributes-class")
+	_ = cmd.RegisterFlagCompletionFunc("attributes-class", a.suggest(attributesClasses))
 	return cmd
 }

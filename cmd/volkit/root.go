@@ -81,9 +81,9 @@ Exit status: 0 done or yes; 1 failed, no, or work remains; 2 wrong usage; 3 unkn
 		}
 	}
 	group("Use volumes", a.acquire(), a.release())
-	group("Provision", a.create(), a.expand(), a.snapshot(), a.remove())
-	group("Ask about classes", a.classes(), a.can(), a.verify())
-	group("See and mend the node", a.status(), a.reconcile(), a.prune(), a.doctor())
+	group("Provision", a.create(), a.expand(), a.modify(), a.snapshot(), a.remove())
+	group("Ask about classes", a.classes(), a.can(), a.capacity(), a.verify())
+	group("See and mend the node", a.status(), a.health(), a.reconcile(), a.prune(), a.doctor())
 	group("Serve", a.agent(), a.driver())
 	root.AddCommand(&cobra.Command{Use: "version", Short: "Print the version", Args: takes(0, 0), ValidArgsFunction: a.complete(), RunE: a.printVersion})
 	root.SetOut(a.out.w)
@@ -272,9 +272,19 @@ func with[Req, Res any](method func(*node.Client, context.Context, Req) (Res, er
 	return func(c *node.Client, ctx context.Context) (Res, error) { return method(c, ctx, req) }
 }
 
+// perform is the whole of most commands: it makes one call, and prints the result as JSON or through text.
+func perform[Req, Res any](a *app, cmd *cobra.Command, method func(*node.Client, context.Context, Req) (Res, error), req Req, text func(Res)) error {
+	res, err := ask(a, cmd, with(method, req))
+	if err != nil {
+		return err
+	}
+	return show(a, res, func() { text(res) })
+}
+
 // show prints a result as JSON, or else through text.
 func show[Res any](a *app, res Res, text func()) error {
-	if a.started = true; a.output != "json" {
+	a.started = true
+	if a.output != "json" {
 		text()
 		return nil
 	}

@@ -102,11 +102,18 @@ func columns(text string) int {
 	return n
 }
 
-// colours are for the words that answer a question or name a state.
-var colours = map[string]int{
-	"yes": 32, "ok": 32, "ready": 32,
-	"unknown": 33, "warning": 33, "acquiring": 33, "releasing": 33, "creating": 33, "deleting": 33, "expanding": 33,
-	"no": 31, "problem": 31, "broken": 31, "hung": 31, "damaged": 31, "FAILED": 31,
+// colourOf returns the colour of a word that answers a question or names a state, or else 0.
+func colourOf(word string) int {
+	const red, green, yellow = 31, 32, 33
+	switch word {
+	case "yes", "ok", "ready":
+		return green
+	case "unknown", "warning", "acquiring", "releasing", "creating", "deleting", "expanding":
+		return yellow
+	case "no", "problem", "broken", "hung", "damaged", "FAILED":
+		return red
+	}
+	return 0
 }
 
 const gap = 2
@@ -125,7 +132,7 @@ func (s *screen) table(rows [][]string) {
 		line := ""
 		for i, cell := range row {
 			pad := strings.Repeat(" ", widths[i]-columns(cell)+gap)
-			if code := colours[cell]; s.colour && code != 0 {
+			if code := colourOf(cell); s.colour && code != 0 {
 				cell = fmt.Sprintf("\x1b[%dm%s\x1b[0m", code, cell)
 			}
 			line += cell + pad

@@ -92,10 +92,8 @@ func (a *app) driver() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			name := strings.TrimPrefix(args[0], "volkit/")
 			i := slices.Index(names, name)
-			if near := suggest.Nearest(name, names); i < 0 && near != "" {
-				return usagef("there is no plugin %q: did you mean %q?", name, near)
-			} else if i < 0 {
-				return usagef("there is no plugin %q: choose among %s", name, strings.Join(names, ", "))
+			if i < 0 {
+				return usagef("there is no plugin %q: %s", name, suggest.Hint(name, names, "choose among "+strings.Join(names, ", ")))
 			}
 			if cfg.Endpoint, err = absolute(cfg.Endpoint); err != nil {
 				return err
