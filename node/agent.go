@@ -37,8 +37,11 @@ type AgentConfig struct {
 	StallTimeout time.Duration
 	// Metrics, if set, also serves /metrics, and nothing else. Serve closes it.
 	Metrics net.Listener
-	// Ready, if set, is called once the control socket takes connections.
+	// Ready, if set, is called once the agent has tried to put every holder's volume in place, with the drivers
+	// that it remembers and those in SocketDir, or once RepairTimeout has passed. Commands are served before that.
 	Ready func(socket string)
+	// RepairTimeout is how long Ready waits for that repair, which then goes on. The default is 30 seconds.
+	RepairTimeout time.Duration
 }
 
 // stopGrace is how long calls that have been cancelled get to answer.
@@ -89,9 +92,20 @@ func (n *Node) Serve(ctx context.Context, cfg AgentConfig) error {
 			n.log().Warn("cannot clean up after a verify", zap.Error(err))
 		}
 	})
+	socketDir := cmp.Or(cfg.SocketDir, filepath.Join(n.cfg.Root, "sockets"))
+	driversKnown := make(chan struct{})
+	parts.Go(func() { stop(n.watch(ctx, socketDir, func() { close(driversKnown) })) })
+	repairTimeout := cmp.Or(cfg.RepairTimeout, defaultRepairTimeout)
+	repaired := make(chan struct{})
+	parts.Go(func() {
+		defer close(repaired)
+		n.firstRepair(ctx, driversKnown, min(maxDriverWait, repairTimeout/2))
+	})
+	if !waitFor(ctx, repaired, repairTimeout) && ctx.Err() == nil {
+		n.log().Warn("starting before every volume is in place; the repair goes on", zap.Duration("waited", repairTimeout))
+	}
 	parts.Go(func() { n.manager.Run(ctx, cfg.Interval) })
-	parts.Go(func() { stop(n.watch(ctx, cmp.Or(cfg.SocketDir, filepath.Join(n.cfg.Root, "sockets")))) })
-	if cfg.Ready != nil {
+	if cfg.Ready != nil && ctx.Err() == nil {
 		cfg.Ready(path)
 	}
 	parts.Wait()
@@ -102,15 +116,17 @@ func (n *Node) Serve(ctx context.Context, cfg AgentConfig) error {
 }
 
 // watch remembers each driver that turns up, so that it is also found when no agent runs.
-func (n *Node) watch(ctx context.Context, dir string) error {
-	return prober.New(prober.Config{Dir: dir, Logger: n.log()}).Probe(ctx, func(p volume.VolumePlugin) (func(), error) {
+// It calls synced when those that were there already have been tried.
+func (n *Node) watch(ctx context.Context, dir string, synced func()) error {
+	remember := func(p volume.VolumePlugin) (func(), error) {
 		found := Driver{Name: p.GetPluginName(), Endpoint: p.(*csi.Plugin).Endpoint()}
 		found.Controller = n.drivers.memory().Drivers[found.Name].Controller
 		if _, err := n.drivers.learn(ctx, []Driver{found}, nil); err != nil {
 			return nil, err
 		}
 		return func() {}, n.refresh()
-	})
+	}
+	return prober.New(prober.Config{Dir: dir, Logger: n.log()}).ProbeAndSync(ctx, remember, synced)
 }
 
 func (n *Node) routes() *http.ServeMux {

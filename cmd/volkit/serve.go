@@ -26,13 +26,17 @@ func (a *app) agent() *cobra.Command {
 		Use:   "agent",
 		Short: "Own the root: repair in the background, find drivers, serve the commands",
 		Long: `Own the root: repair in the background, find drivers as their sockets appear, and serve the
-commands on agent.sock under the root. On SIGTERM or SIGHUP it stops promptly, and unmounts nothing.`,
+commands on agent.sock under the root. It reports ready once it has tried to mount every holder's volume.
+On SIGTERM or SIGHUP it stops promptly, and unmounts nothing.`,
 		Example: `  volkit agent
   volkit agent -f /etc/volkit --sockets /run/csi --metrics 127.0.0.1:9808`,
 		Args: takes(0, 0), ValidArgsFunction: a.complete(),
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if agent.Interval <= 0 {
 				return usagef("--interval must be above zero")
+			}
+			if agent.RepairTimeout <= 0 {
+				return usagef("--repair-timeout must be above zero")
 			}
 			opening, cancel := a.limit(cmd.Context())
 			defer cancel()
@@ -61,6 +65,7 @@ commands on agent.sock under the root. On SIGTERM or SIGHUP it stops promptly, a
 	flags := cmd.Flags()
 	flags.StringVar(&agent.SocketDir, "sockets", "", "watch `DIR` for the sockets of drivers (default ROOT/sockets)")
 	flags.DurationVar(&agent.Interval, "interval", time.Minute, "how often to check every volume")
+	flags.DurationVar(&agent.RepairTimeout, "repair-timeout", 30*time.Second, "how long to wait for the holders' volumes before reporting ready")
 	flags.StringVar(&metrics, "metrics", "", "also serve Prometheus metrics on this TCP `ADDRESS`")
 	return cmd
 }
