@@ -37,10 +37,15 @@ func (op *operation) enforceAccess(h *holder, target kernel.Resolved) error {
 // ensureView binds h's view, unless the kernel shows it intact.
 func (op *operation) ensureView(h *holder, req view.Request) error {
 	before, intact, err := op.isIntact(h.ViewPath, h.View)
-	if intact && view.Enforces(before.Info, req.Access) {
+	if intact {
+		err = op.checkSubPath(req.Access, req.Target, before)
+	}
+	if intact && err == nil && view.Enforces(before.Info, req.Access) {
 		return nil
 	}
-	req.Replace = errors.Is(err, mount.ErrDead)
+	// Only an Acquire makes a missing directory again. In the background it could get in the way of a deploy.
+	mayCreate := op.table.readHolder(h).acquirers > 0
+	req.Replace = verdict.IsAny(err, mount.ErrDead, errSubPathReplaced) || mayCreate && errors.Is(err, errSubPathMissing)
 	if err != nil && !req.Replace {
 		return err
 	}
@@ -51,7 +56,9 @@ func (op *operation) ensureView(h *holder, req view.Request) error {
 			return err
 		}
 	}
-	err = op.changeMounts(func(ctx context.Context, mounter mount.Mounter) error { return view.Bind(ctx, mounter, req) })
+	err = op.mountOver(h, h.ViewPath, func() error {
+		return op.changeMounts(func(ctx context.Context, mounter mount.Mounter) error { return view.Bind(ctx, mounter, req) })
+	})
 	if err != nil {
 		return err
 	}
@@ -59,10 +66,34 @@ func (op *operation) ensureView(h *holder, req view.Request) error {
 	if err != nil {
 		return err
 	}
-	if hadView && after.MountID != before.MountID {
+	if hadView && (req.Replace || after.MountID != before.MountID) {
 		op.remounted = append(op.remounted, h)
 	}
 	op.setStep(h, &h.View, kernel.Done(after, op.boot))
+	return nil
+}
+
+var (
+	errSubPathReplaced = errors.New("the sub-path has been replaced, and the holder has the old one")
+	errSubPathMissing  = verdict.Postponef(ErrNotMounted, "the sub-path no longer exists: put it back, or repeat the acquire to make it anew")
+)
+
+// checkSubPath checks that an intact view still shows what is at the sub-path, which the volume's users can replace.
+func (op *operation) checkSubPath(access record.Access, target, shown kernel.Resolved) error {
+	if access.SubPath == "" {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(op.lifetime, op.cfg.ProbeTimeout)
+	defer cancel()
+	now, err := view.FindSubPath(ctx, op.cfg.Mounter, target.Path, access.SubPath)
+	switch {
+	case err != nil:
+		return err
+	case now.Kind == mount.Missing:
+		return errSubPathMissing
+	case now.FileID != shown.FileID:
+		return errSubPathReplaced
+	}
 	return nil
 }
 

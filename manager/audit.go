@@ -8,26 +8,35 @@ import (
 	"sync"
 
 	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/manager/internal/kernel"
 	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/manager/internal/retry"
 	"github.com/volkit/volkit/mount"
 )
 
 // Audit is Status after a fresh look at the kernel: it shows what Reconcile would find. It calls no
-// plugin and changes nothing. A volume that is busy keeps the state that Status gives it.
+// plugin and changes nothing. Of a volume that is busy, it checks only that each holder's path is mounted.
 func (m *Manager) Audit(ctx context.Context) (Status, error) {
 	var mu sync.Mutex
 	faults := map[*holder]*retry.State{}
+	note := func(h *holder, err error) {
+		if err == nil {
+			return
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		faults[h] = &retry.State{Error: err.Error(), Hung: errors.Is(err, mount.ErrHung)}
+	}
 	p := newPass(m, minPause)
+	p.ifBusy = func(v *volumeEntry) {
+		var looks sync.WaitGroup
+		for _, h := range m.volumes.holdersOf(v, isReady) {
+			looks.Go(func() { note(h, m.checkBusyHolder(h)) })
+		}
+		looks.Wait()
+	}
 	p.start(p.volumeVisits(ctx, func(v *volumeEntry) bool { return len(v.holders) > 0 }, func(op *operation) error {
-		return op.eachReadyHolder(op.checkHolder, func(h *holder, err error) {
-			if err == nil {
-				return
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			faults[h] = &retry.State{Error: err.Error(), Hung: errors.Is(err, mount.ErrHung)}
-		})
+		return op.eachReadyHolder(op.checkHolder, note)
 	}))
 	p.running.Wait()
 	leftovers, err := m.unexplainedPaths()
@@ -47,13 +56,28 @@ func (op *operation) checkHolder(h *holder) error {
 	if _, err := op.check(op.volume.Staging, op.volume.Stage); err != nil {
 		return err
 	}
-	if _, err := op.check(h.Target, h.Publish); err != nil {
+	target, err := op.check(h.Target, h.Publish)
+	if err != nil || h.View.State == record.None {
 		return err
 	}
-	if h.View.State == record.None {
-		return nil
+	shown, err := op.check(h.ViewPath, h.View)
+	if err != nil {
+		return err
 	}
-	_, err := op.check(h.ViewPath, h.View)
+	return op.checkSubPath(op.options(h).Access, target, shown)
+}
+
+// checkBusyHolder is checkHolder without the volume's lock. It finds only a mount that has gone, or does not answer.
+func (m *Manager) checkBusyHolder(h *holder) error {
+	now := m.volumes.readHolder(h)
+	step := now.Publish
+	if now.Path() == now.ViewPath {
+		step = now.View
+	}
+	_, err := m.root.Compare(now.Path(), step, m.boot)
+	if errors.Is(err, kernel.ErrReplaced) || now.adopted {
+		return nil // the operation in progress may have just mounted it
+	}
 	return err
 }
 

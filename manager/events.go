@@ -27,6 +27,9 @@ const (
 	EventBroken EventKind = "broken"
 	// EventStuck means that a teardown, repair, create, delete or expansion keeps failing, and probably needs an operator.
 	EventStuck EventKind = "stuck"
+	// EventSetAside means that something was written to a holder's path while its volume was not mounted there.
+	// It has been moved out from under the mount, to the leftover that Error names.
+	EventSetAside EventKind = "set-aside"
 )
 
 // Event tells of a change to a holder or, if Workload is empty, to a volume that has none.

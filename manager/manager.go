@@ -39,6 +39,8 @@ type env struct {
 	events  *notifier
 	drivers *driverHealth
 	tasks   *taskGroup
+	// boot is the id of this boot. What was mounted in another has gone.
+	boot string
 	// lifetime ends at Close, with ErrClosed as its cause.
 	lifetime context.Context
 }
@@ -78,6 +80,7 @@ func open(cfg Config) (*Manager, error) {
 		}
 	}
 
+	boot, _ := cfg.Mounter.BootID() // where there is none, each operation reports that
 	tasks := newTaskGroup()
 	e := &env{
 		cfg:      cfg,
@@ -89,6 +92,7 @@ func open(cfg Config) (*Manager, error) {
 		events:   newNotifier(cfg.Logger, cfg.now),
 		drivers:  &driverHealth{down: map[string]error{}},
 		tasks:    tasks,
+		boot:     boot,
 		lifetime: tasks.lifetime,
 	}
 	volumes := newVolumeTable(db, cfg.now, stored)

@@ -44,7 +44,9 @@ type pass struct {
 	m *Manager
 	// lockWait is how long to wait for a volume that is busy, before leaving it to its present operation.
 	lockWait time.Duration
-	running  sync.WaitGroup
+	// ifBusy, if set, stands in for the work on such a volume.
+	ifBusy  func(*volumeEntry)
+	running sync.WaitGroup
 
 	mu     sync.Mutex
 	report Report
@@ -119,6 +121,9 @@ func (p *pass) visitVolume(ctx context.Context, v *volumeEntry, work func(*opera
 	defer p.m.volumes.unpin(v)
 	t := p.tryTask(ctx, &v.lock)
 	if t == nil {
+		if p.ifBusy != nil && ctx.Err() == nil {
+			p.ifBusy(v)
+		}
 		return
 	}
 	usage := p.m.volumes.readVolume(v).usage

@@ -104,10 +104,7 @@ func (m *Manager) checkNode(ctx context.Context, req *acquireRequest) error {
 	return nil
 }
 
-// hostnameKey is the label by which Kubernetes ties a local volume to a node.
-const hostnameKey = "kubernetes.io/hostname"
-
 // checkReachable says why this node is in none of a volume's places. The driver's word on where it is comes first.
 func (e *env) checkReachable(places []map[string]string, reported map[string]string) error {
-	return topology.Unreachable(places, reported, e.cfg.NodeLabels, map[string]string{hostnameKey: e.cfg.NodeName})
+	return topology.Unreachable(places, reported, e.cfg.NodeLabels, map[string]string{topology.HostnameKey: e.cfg.NodeName})
 }

@@ -115,3 +115,23 @@ func (op *operation) unpublishForRepair(holders ...*holder) error {
 	}
 	return nil
 }
+
+// mountOver runs cover, which mounts on one of h's paths. What a workload has written to the bare path is kept and reported.
+func (op *operation) mountOver(h *holder, path string, cover func() error) error {
+	bare, err := op.root.WatchBare(path, op.cfg.now())
+	if err == nil {
+		err = cover()
+	} else {
+		err = verdict.NoEffect(err)
+	}
+	aside, rescueErr := bare.Close()
+	if aside != "" {
+		teardown{op}.noteLeftover(path, false)
+		teardown{op}.noteLeftover(aside, true)
+		op.announce(EventSetAside, h, fmt.Errorf("what was written while the volume was not mounted is kept in %s", op.root.Abs(aside)))
+	}
+	if rescueErr != nil {
+		op.announce(EventSetAside, h, fmt.Errorf("what was written while the volume was not mounted is still beneath the mount: %w", rescueErr))
+	}
+	return err
+}

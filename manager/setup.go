@@ -30,6 +30,9 @@ func (op *operation) takeSteps(h *holder) error {
 		return err
 	}
 
+	if !published {
+		op.table.markUnmounted(h)
+	}
 	if !staged || !published || !v.Attach.Holds(op.boot) {
 		if err := op.attach(h); err != nil {
 			return err
@@ -224,7 +227,15 @@ func (op *operation) publish(h *holder) (kernel.Resolved, error) {
 	if h.Publish.NeedsUndo() {
 		op.update(h, func() { h.Miscounted = true })
 	}
-	if err := op.buildStep("publish", h, &h.Publish, op.options(h).Secret, op.publishCall(h)); err != nil {
+	call := func() error { return op.buildStep("publish", h, &h.Publish, op.options(h).Secret, op.publishCall(h)) }
+	var err error
+	traits := op.usage.Traits
+	if h.Publish.Mounted || !traits.Unmounted && !traits.Ephemeral {
+		err = op.mountOver(h, h.Target, call)
+	} else { // what is at the target may be the volume itself
+		err = call()
+	}
+	if err != nil {
 		return kernel.Resolved{}, err
 	}
 

@@ -244,6 +244,15 @@ func (t *volumeTable) cancelAdoption(h *holder) {
 	}
 }
 
+// markUnmounted shows a ready holder as broken for as long as it takes to mount it again. It counts as no failure.
+func (t *volumeTable) markUnmounted(h *holder) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if isReady(h) && !h.adopted && h.Retry == nil {
+		h.Retry = &retry.State{Error: "it is being mounted again"}
+	}
+}
+
 // markPublished records a publish that the kernel has confirmed. It reports whether that only adopted a mount which was there.
 func (t *volumeTable) markPublished(h *holder, step record.Step) (adopted bool) {
 	t.mu.Lock()

@@ -89,7 +89,7 @@ func (op teardown) tearDownIfIdle(last *holder) error {
 	}{
 		{undo: op.unstage, unmounts: v.Stage.Mounted},
 		{undo: op.detach},
-		{undo: op.removeDirs},
+		{undo: op.removeDir},
 	}
 	for _, step := range steps {
 		// A newcomer may arrive between any two steps, and then takes the volume as it is.
@@ -237,6 +237,9 @@ func (op teardown) unstage(h *holder) error {
 		}
 	}
 	op.setStep(nil, &v.Stage, record.Step{})
+	// A mount namespace that was copied from ours has the mount too, and keeps the
+	// device busy. The kernel drops such copies when their mount point is removed.
+	op.removeMountPoint(v.Staging)
 	return nil
 }
 
@@ -348,8 +351,7 @@ func (op teardown) countDetachNotFound(err error) error {
 	return nil
 }
 
-func (op teardown) removeDirs(*holder) error {
-	op.removeMountPoint(op.volume.Staging)
+func (op teardown) removeDir(*holder) error {
 	_ = op.root.Remove(op.dir()) // whatever keeps it is a leftover in its own right
 	return nil
 }

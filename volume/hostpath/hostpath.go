@@ -75,6 +75,9 @@ func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 		return volume.Postpone(err)
 	}
 	missing, kind := source.Kind == mount.Missing, source.Kind
+	if missing && typ == Unset { // as container runtimes do for Kubernetes
+		typ = DirectoryOrCreate
+	}
 	if typ != Unset {
 		kind = kinds[typ]
 	}

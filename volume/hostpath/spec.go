@@ -20,7 +20,7 @@ type Type string
 
 // The types of host path.
 const (
-	// Unset accepts whatever exists.
+	// Unset accepts whatever exists, and is otherwise DirectoryOrCreate.
 	Unset Type = ""
 	// DirectoryOrCreate makes a missing directory, and its parents, with mode 0755.
 	DirectoryOrCreate Type = "DirectoryOrCreate"

@@ -94,7 +94,7 @@ func outside(place map[string]string, labels []map[string]string) error {
 	for key, want := range place {
 		for _, set := range labels {
 			have, known := set[key]
-			if known && have != want {
+			if known && !sameValue(key, have, want) {
 				return fmt.Errorf("the volume is not reachable from this node: %s is %q here, and the volume is at %q", key, have, want)
 			}
 			if known {
@@ -103,4 +103,12 @@ func outside(place map[string]string, labels []map[string]string) error {
 		}
 	}
 	return nil
+}
+
+// HostnameKey is the label by which Kubernetes ties a local volume to a node.
+const HostnameKey = "kubernetes.io/hostname"
+
+// sameValue ignores letter case in a host name, which Kubernetes writes in lower case whatever the host calls itself.
+func sameValue(key, a, b string) bool {
+	return a == b || key == HostnameKey && strings.EqualFold(a, b)
 }

@@ -68,7 +68,7 @@ type Request struct {
 	Target kernel.Resolved
 	// Path is where the view goes, and is absolute.
 	Path string
-	// Replace first detaches the view that is there, as one whose filesystem has died.
+	// Replace first detaches the view that is there, as one whose filesystem has died or whose sub-path has been replaced.
 	Replace bool
 }
 
