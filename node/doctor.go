@@ -186,7 +186,7 @@ func (c *call) checkState(ctx context.Context) (s Status, found []Finding) {
 			v.Next = "mend the cause, then run " + c.commandLine("reconcile")
 		}
 		if v.Next != "" {
-			found = append(found, Finding{"state", LevelProblem, fmt.Sprintf("volume %s is %s%s", cmp.Or(v.Name, v.Handle), v.State, hinted(v.Error)), v.Next})
+			found = append(found, Finding{"state", LevelProblem, fmt.Sprintf("volume %s is %s%s", cmp.Or(v.Name, v.Handle), v.State, hinted(v.Error)), v.Remedy()})
 		}
 	}
 	for _, a := range s.Assets {

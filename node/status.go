@@ -27,6 +27,14 @@ type VolumeStatus struct {
 	Next string `json:"next,omitempty"`
 }
 
+// Remedy is Next, after whatever should be tried first. A hung mount comes back with its server, and a release would lose its last writes.
+func (s VolumeStatus) Remedy() string {
+	if s.State == manager.StateHung {
+		return "mend the server, and the mount answers again by itself; only to give it up, run " + s.Next
+	}
+	return s.Next
+}
+
 // AssetStatus describes a volume or snapshot that was created here.
 type AssetStatus struct {
 	manager.Asset

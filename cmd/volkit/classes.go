@@ -174,7 +174,7 @@ It touches no other volume, and deletes its own also when interrupted. It exits 
 			return conclude(a, trials, func() { a.out.table(rows) }, err, slices.ContainsFunc(trials, func(t node.Trial) bool { return t.Failed }))
 		},
 	}
-	cmd.Flags().Var(sizeFlag{&req.Size}, "size", "of the scratch volumes (default 1Gi)")
+	cmd.Flags().Var(&sizeFlag{bytes: &req.Size}, "size", "of the scratch volumes (default 1Gi)")
 	return cmd
 }
 

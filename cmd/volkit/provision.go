@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,14 +16,23 @@ import (
 )
 
 // sizeFlag reads a size as Kubernetes does.
-type sizeFlag struct{ bytes *int64 }
+type sizeFlag struct {
+	bytes *int64
+	text  string
+}
 
-func (sizeFlag) Type() string   { return "SIZE" }
-func (sizeFlag) String() string { return "" }
+func (*sizeFlag) Type() string   { return "SIZE" }
+func (*sizeFlag) String() string { return "" }
 
-func (f sizeFlag) Set(text string) (err error) {
+func (f *sizeFlag) Set(text string) (err error) {
+	f.text = strings.TrimSpace(text)
 	*f.bytes, err = quantity.Parse(text)
 	return err
+}
+
+// lacksUnit reports whether the size is a bare number too small to be meant as bytes.
+func (f *sizeFlag) lacksUnit() bool {
+	return *f.bytes < 1<<20 && f.text == strconv.FormatInt(*f.bytes, 10)
 }
 
 func (a *app) create() *cobra.Command {
@@ -61,7 +71,7 @@ A PersistentVolumeClaim of that name in the -f files gives whatever the flags do
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&req.Class, "class", "", "the storage `CLASS` (default that of the claim, else of the source, else the default class)")
-	flags.Var(sizeFlag{&req.Size}, "size", "the least size, such as 500Mi or 1Gi (default that of the claim, else of the source)")
+	flags.Var(&sizeFlag{bytes: &req.Size}, "size", "the least size, such as 500Mi or 1Gi (default that of the claim, else of the source)")
 	flags.BoolVar(&req.Block, "block", false, "make a raw block device instead of a filesystem (default as the claim, else the source)")
 	modes := []string{"ReadWriteOnce", "ReadWriteOncePod", "ReadOnlyMany", "ReadWriteMany"}
 	flags.TextVar(&req.AccessMode, "access-mode", req.AccessMode, "`MODE`: "+strings.Join(modes, ", "))
@@ -95,7 +105,7 @@ func (a *app) expand() *cobra.Command {
 			})
 		},
 	}
-	cmd.Flags().Var(sizeFlag{&req.Size}, "size", "the new size, such as 2Gi")
+	cmd.Flags().Var(&sizeFlag{bytes: &req.Size}, "size", "the new size, such as 2Gi")
 	_ = cmd.MarkFlagRequired("size")
 	return cmd
 }

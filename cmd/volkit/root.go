@@ -32,6 +32,7 @@ type app struct {
 
 	root, output           string
 	csi, controllers, file []string
+	nodeName               string
 	timeout, stepTimeout   time.Duration
 	verbose, rebuild       bool
 }
@@ -67,6 +68,7 @@ Exit status: 0 done or yes; 1 failed, no, or work remains; 2 wrong usage; 3 unkn
 	flags.StringArrayVarP(&a.file, "filename", "f", nil, "Kubernetes manifests: a `FILE`, a folder, or - for stdin")
 	flags.DurationVar(&a.timeout, "timeout", 2*time.Minute, "how long to wait; 0 for no limit")
 	flags.DurationVar(&a.stepTimeout, "step-timeout", 2*time.Minute, "how long one call to a driver may take; a running agent has its own")
+	flags.StringVar(&a.nodeName, "node-name", "", "this node's `NAME` (default the host name); a running agent has its own")
 	flags.StringVarP(&a.output, "output", "o", "text", "`FORMAT`: text or json")
 	flags.BoolVarP(&a.verbose, "verbose", "v", false, "log each step on stderr; a running agent logs its own")
 	_ = root.MarkPersistentFlagDirname("root")
@@ -122,6 +124,9 @@ func (a *app) checkFlags(cmd *cobra.Command, _ []string) (err error) {
 	}
 	// As with arguments: --sub-path "$unset" must not give the whole volume.
 	cmd.Flags().Visit(func(f *pflag.Flag) {
+		if size, isSize := f.Value.(*sizeFlag); isSize && size.lacksUnit() {
+			a.err.linef("volkit: --%s %s is taken as %[2]s bytes; write %[2]sGi for gibibytes, or %[2]sMi for mebibytes", f.Name, size.text)
+		}
 		list, isList := f.Value.(pflag.SliceValue)
 		if f.Value.Type() == "string" && f.Value.String() == "" || isList && slices.Contains(list.GetSlice(), "") {
 			err = usagef("--%s is empty", f.Name)
@@ -212,6 +217,7 @@ func (a *app) config(ctx context.Context, level zapcore.Level) (cfg node.Config,
 	a.started = true
 	cfg.Root, cfg.Rebuild, cfg.Logger = a.root, a.rebuild, a.logger(level)
 	cfg.StepTimeout = a.stepTimeout
+	cfg.NodeName = a.nodeName
 	cfg.Files, err = a.gather(ctx)
 	return cfg, err
 }

@@ -58,7 +58,7 @@ func (a *app) printStatus(s node.Status) {
 			}
 			held = append(held, slices.Concat(row, []string{holder, string(h.State), h.Path}))
 		}
-		note(row[0], v.State, v.Stuck, v.Error, v.Next)
+		note(row[0], v.State, v.Stuck, v.Error, v.Remedy())
 	}
 	for _, m := range s.Assets {
 		made = append(made, []string{m.Name, string(m.Kind), m.Class, size(m.Size), string(m.State)})

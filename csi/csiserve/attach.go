@@ -3,6 +3,7 @@ package csiserve
 import (
 	"cmp"
 	"context"
+	"strings"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -19,7 +20,7 @@ func attachKey(handle, node string) store.Key { return key(attached, handle+"\x0
 // nodeFor turns a caller's node id into the plugin's. A plugin with no ids of its own knows only this node.
 func (s *server) nodeFor(ctx context.Context, id string) (node string, exists bool, err error) {
 	info, err := s.node(ctx)
-	if id == cmp.Or(info.ID, s.Host.NodeName) {
+	if strings.EqualFold(id, cmp.Or(info.ID, s.Host.NodeName)) {
 		return "", true, err
 	}
 	return id, info.ID != "" && !s.NodeLocal, err

@@ -26,7 +26,7 @@ func (s *server) place(t *pb.Topology) (map[string]string, bool) {
 	place := maps.Clone(t.GetSegments())
 	if node, named := place[s.nodeKey()]; named && s.NodeLocal {
 		delete(place, s.nodeKey())
-		return place, node == s.Host.NodeName
+		return place, strings.EqualFold(node, s.Host.NodeName)
 	}
 	return place, true
 }

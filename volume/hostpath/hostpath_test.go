@@ -121,21 +121,24 @@ func TestTypesAreChecked(t *testing.T) {
 	})
 }
 
-func TestOnlyTheOrCreateTypesCreate(t *testing.T) {
+func TestOnlyNoTypeAndTheOrCreateTypesCreate(t *testing.T) {
 	each(t, func(n node) {
 		n.NoError(os.Symlink("new", n.at("dangling")))
 		for _, spec := range []*volume.Spec{
-			hostpath.Spec(n.at("new"), hostpath.Options{}), hostpath.Spec(n.at("new"), hostpath.Options{Type: hostpath.Directory}),
+			hostpath.Spec(n.at("dangling"), hostpath.Options{}), hostpath.Spec(n.at("new"), hostpath.Options{Type: hostpath.Directory}),
 			hostpath.Spec(n.at("new/file"), hostpath.Options{Type: hostpath.FileOrCreate}), hostpath.Spec(n.at("dangling"), hostpath.Options{Type: hostpath.FileOrCreate}),
 		} {
 			n.refused(n.setUp(spec, "target", false), volume.ErrNotFound)
 			n.Zero(n.inspect(n.at("new")))
 		}
-		for _, spec := range []*volume.Spec{hostpath.Spec(n.at("new/deep"), hostpath.Options{Type: hostpath.DirectoryOrCreate}), hostpath.Spec(n.at("dir/file"), hostpath.Options{Type: hostpath.FileOrCreate})} {
+		for _, spec := range []*volume.Spec{
+			hostpath.Spec(n.at("untyped/deep"), hostpath.Options{}), hostpath.Spec(n.at("new/deep"), hostpath.Options{Type: hostpath.DirectoryOrCreate}), hostpath.Spec(n.at("dir/file"), hostpath.Options{Type: hostpath.FileOrCreate}),
+		} {
 			n.NoError(n.setUp(spec, "target", false))
 			n.NoError(n.tearDown(spec, "target"))
 		}
 		n.DirExists(n.at("new/deep"))
+		n.DirExists(n.at("untyped/deep"))
 		n.FileExists(n.at("dir/file"))
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"strings"
 
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
@@ -45,7 +46,7 @@ func (p *Plugin) Detach(ctx context.Context, req volume.DetachRequest) error {
 	})
 }
 
-func (s *store) isNode(id string) bool { return id == "" || id == s.NodeName }
+func (s *store) isNode(id string) bool { return id == "" || strings.EqualFold(id, s.NodeName) }
 
 // attach returns v's device, which it replaces if that is of the wrong sort and unused.
 // Later steps call it too: a CSI caller does not attach again after a reboot.

@@ -84,6 +84,7 @@ type claim struct {
 	AccessMode             volume.AccessMode
 	Source                 dataSource
 	Volume                 string // from volumeName
+	selector               *labelSelector
 }
 
 type dataSource struct{ APIGroup, Kind, Namespace, Name string }
@@ -115,6 +116,7 @@ func readClaim(o object) {
 		c.Source = source
 	}
 	if s, id := o.r.set, o.namespace+"/"+o.name; o.isNew(c) {
+		c.selector = m.get("selector").labelSelector()
 		s.claims[id] = c
 		s.namesakes[o.name] = append(s.namesakes[o.name], id)
 	}

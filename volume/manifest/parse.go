@@ -60,6 +60,7 @@ func ParseContext(ctx context.Context, files ...File) (*Set, error) {
 			return nil, r.err
 		}
 	}
+	r.set.bindClaims()
 	return r.set, nil
 }
 

@@ -25,13 +25,14 @@ type Set struct {
 	claims    map[string]claim    // by namespace/name
 	namesakes map[string][]string // the claims that have a name
 	reserved  map[string][]string // the volumes whose claimRef names a claim
+	matches   map[string]match    // of the claims that nothing binds by name
 }
 
 func newSet() *Set {
 	return &Set{
 		Secrets: volume.StaticSecrets{}, Drivers: map[string]volume.DriverSettings{},
 		volumes: map[string]persistentVolume{}, unusable: map[string]error{},
-		claims: map[string]claim{}, namesakes: map[string][]string{}, reserved: map[string][]string{},
+		claims: map[string]claim{}, namesakes: map[string][]string{}, reserved: map[string][]string{}, matches: map[string]match{},
 	}
 }
 
@@ -118,6 +119,13 @@ func (s *Set) bound(id string) (string, error) {
 	}
 	switch names := slices.DeleteFunc(slices.Clone(s.reserved[id]), foreign); len(names) {
 	case 0:
+		m := s.matches[id]
+		if m.volume != "" {
+			return m.volume, nil
+		}
+		if m.obstacle != "" {
+			return "", fmt.Errorf("%w: claim %q is not bound, as %s: set its volumeName", volume.ErrInvalid, id, m.obstacle)
+		}
 		return "", fmt.Errorf("%w: claim %q is not bound: set its volumeName to a PersistentVolume, or create its volume", volume.ErrInvalid, id)
 	case 1:
 		return names[0], nil

@@ -18,6 +18,15 @@ type persistentVolume struct {
 	spec            *volume.Spec
 	affinity        []term
 	claim, claimUID string // from claimRef
+	labels          map[string]string
+	accessModes     []volume.AccessMode
+}
+
+// meaning is what a second definition must agree in. Only binding looks at the rest, and takes the first's.
+func (pv persistentVolume) meaning() persistentVolume {
+	pv.labels = nil
+	pv.accessModes = nil
+	return pv
 }
 
 var (
@@ -69,11 +78,13 @@ func readVolume(o object) {
 	m.get("persistentVolumeReclaimPolicy").oneOf("Delete", "Retain", "Recycle")
 
 	pv := persistentVolume{spec: spec, affinity: readAffinity(m.get("nodeAffinity"), refuse)}
+	pv.labels = o.get("metadata").mapping().get("labels").labels()
+	pv.accessModes = m.get("accessModes").accessModes()
 	ref := m.get("claimRef").fields("name", "namespace", "uid", "apiVersion", "kind", "resourceVersion", "fieldPath")
 	if name := ref.get("name").name(); name != "" {
 		pv.claim, pv.claimUID = cmp.Or(ref.get("namespace").name(), defaultNamespace)+"/"+name, ref.get("uid").text()
 	}
-	if s := o.r.set; o.isNew(pv) {
+	if s := o.r.set; o.isNew(pv.meaning()) {
 		s.volumes[o.name] = pv
 		if unusable != nil {
 			s.unusable[o.name] = unusable
