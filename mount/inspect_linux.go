@@ -29,13 +29,15 @@ var localFilesystems = map[uint64]string{
 
 // sight is what one look at a path found.
 type sight struct {
-	stat      unix.Statx_t
-	mountID   uint64
-	unique    bool // mountID is the kind that statmount takes, not the mount table's
-	mounted   bool
-	readOnly  bool   // of this mount alone
-	local     string // the filesystem's name, if it is in localFilesystems
-	wholeFUSE bool   // the root directory of a FUSE filesystem
+	stat       unix.Statx_t
+	mountID    uint64
+	unique     bool // mountID is the kind that statmount takes, not the mount table's
+	mounted    bool
+	readOnly   bool   // of this mount alone
+	fsReadOnly bool   // of its filesystem, in every mount
+	local      string // the filesystem's name, if it is in localFilesystems
+	ext        bool   // ext4, or an older ext that its driver serves
+	wholeFUSE  bool   // the root directory of a FUSE filesystem
 
 	// Set only by lookInTable.
 	table *table
@@ -92,10 +94,22 @@ func (k *kernel) look(path string, flags int, s *sight) error {
 		s.mountID, s.unique = s.stat.Mnt_id, true
 		s.mounted = s.stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
 		s.readOnly, s.local = r.readOnly(), localFilesystems[r.magic]
+		s.ext = r.magic == unix.EXT4_SUPER_MAGIC
+		s.fsReadOnly = r.sbFlags&unix.MS_RDONLY != 0
 		s.wholeFUSE = s.mounted && r.magic == unix.FUSE_SUPER_MAGIC && showsWholeFilesystem(s.mountID)
 		return nil
 	}
-	return k.lookInTable(path, flags, false, s)
+	if err := k.lookInTable(path, flags, false, s); err != nil {
+		return err
+	}
+	// A disk that has shut down refuses statx, and must keep the id that statx gave while it worked.
+	if s.local != "" && s.stat.Mask == 0 && k.has(featureStatmount) && statxGivesUniqueIDs() {
+		if id, found := uniqueMountID(s.mountID); found {
+			s.mountID = id
+			s.unique = true
+		}
+	}
+	return nil
 }
 
 // lookInTable is look for older kernels, and for filesystems that refuse even a cached
@@ -143,6 +157,8 @@ func (k *kernel) lookAtFD(fd int, reread bool, s *sight) (err error) {
 	if !within(s.path, m.Path) || s.mounted && s.path != m.Path {
 		return errChanging
 	}
+	s.fsReadOnly = m.fsReadOnly
+	s.ext = m.FSType == "ext4" || m.FSType == "ext3" || m.FSType == "ext2"
 	for _, name := range localFilesystems {
 		if name == m.FSType {
 			s.local = name

@@ -13,12 +13,18 @@ type probeTarget struct {
 	local  bool
 	kind   Kind
 	device uint64 // that a device node stands for
+	sight  sight
 }
 
 func (k *kernel) Probe(ctx context.Context, path string) error {
 	target, err := k.findProbeTarget(ctx, path)
 	if err == nil {
-		_, err = run(ctx, &k.calls, target.key, path, func() (*unix.Statfs_t, error) { return statfs(path, target.local) })
+		_, err = run(ctx, &k.calls, target.key, path, func() (*unix.Statfs_t, error) {
+			if err := checkHealth(path, &target.sight); err != nil {
+				return nil, err
+			}
+			return statfs(path, target.local)
+		})
 	}
 	return pathError("probe", path, diagnose(ctx, err))
 }
@@ -30,7 +36,7 @@ func (k *kernel) findProbeTarget(ctx context.Context, path string) (probeTarget,
 		// Keyed by mount and not by path, so that a new mount does not inherit a hung call.
 		// The table's mount ids are used again, but not a device that a hung call holds.
 		key := callKey{class: "statfs", mountID: s.mountID, device: unix.Mkdev(s.stat.Dev_major, s.stat.Dev_minor)}
-		return probeTarget{key, s.local != "", s.kind(), unix.Mkdev(s.stat.Rdev_major, s.stat.Rdev_minor)}, err
+		return probeTarget{key, s.local != "", s.kind(), unix.Mkdev(s.stat.Rdev_major, s.stat.Rdev_minor), s}, err
 	})
 }
 

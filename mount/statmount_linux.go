@@ -1,6 +1,7 @@
 package mount
 
 import (
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -11,7 +12,11 @@ const (
 	statmountSuperblock = 0x1
 	statmountMount      = 0x2
 	statmountRoot       = 0x8
+	statmountOptions    = 0x80 // Linux 6.11
 )
+
+// listmountRoot stands for the root mount in listmount(2).
+const listmountRoot = ^uint64(0)
 
 // mountIDRequest is struct mnt_id_req.
 type mountIDRequest struct {
@@ -21,17 +26,22 @@ type mountIDRequest struct {
 	param uint64
 }
 
-// statmountReply is struct statmount, with room for one short string.
+// statmountReply is struct statmount, with room for one string.
 type statmountReply struct {
-	_       [24]byte
+	_       [4]byte
+	options uint32
+	mask    uint64
+	_       [8]byte
 	magic   uint64
 	sbFlags uint32
-	_       [28]byte
+	_       [20]byte
+	tableID uint32
+	_       [4]byte
 	attr    uint64
 	_       [32]byte
 	root    uint32
 	_       [404]byte
-	text    [64]byte
+	text    [1024]byte
 }
 
 func (r *statmountReply) readOnly() bool {
@@ -72,4 +82,33 @@ func everySubmount(id uint64, ok func(id uint64) bool) bool {
 		}
 		req.param = ids[n-1]
 	}
+}
+
+// filesystemOptions returns the options of a mount's filesystem, if the kernel tells them.
+func filesystemOptions(id uint64) []string {
+	var r statmountReply
+	if statmount(id, statmountOptions, &r) != nil || r.mask&statmountOptions == 0 || r.options >= uint32(len(r.text)) {
+		return nil
+	}
+	return strings.Split(unix.ByteSliceToString(r.text[r.options:]), ",")
+}
+
+// statxGivesUniqueIDs is false on an old kernel, and under a filter that denies statx.
+func statxGivesUniqueIDs() bool {
+	var stat unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, "/proc", statxFlags, unix.STATX_MNT_ID_UNIQUE, &stat)
+	return err == nil && stat.Mask&unix.STATX_MNT_ID_UNIQUE != 0
+}
+
+// uniqueMountID turns an id of the mount table into one that statmount takes, by a look at every mount.
+func uniqueMountID(tableID uint64) (unique uint64, found bool) {
+	everySubmount(listmountRoot, func(id uint64) bool {
+		var r statmountReply
+		if statmount(id, statmountMount, &r) == nil && uint64(r.tableID) == tableID {
+			unique = id
+			found = true
+		}
+		return !found
+	})
+	return unique, found
 }

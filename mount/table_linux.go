@@ -25,7 +25,8 @@ type tableMount struct {
 	Entry
 	id, parent uint64
 	root       string
-	readOnly   bool          // the mount or its filesystem
+	readOnly   bool // the mount or its filesystem
+	fsReadOnly bool
 	children   []*tableMount // by path, so that one which covers another comes before it
 }
 
@@ -115,7 +116,8 @@ func parseMount(line string) (*tableMount, bool) {
 		Shared: slices.ContainsFunc(own[6:], func(tag string) bool { return strings.HasPrefix(tag, "shared:") }),
 	}}
 	fsMode, _, _ := strings.Cut(fsys[2], ",")
-	m.readOnly = m.Options[0] == "ro" || fsMode == "ro"
+	m.fsReadOnly = fsMode == "ro"
+	m.readOnly = m.Options[0] == "ro" || m.fsReadOnly
 	return m, idErr == nil && parentErr == nil
 }
 
