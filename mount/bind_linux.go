@@ -100,17 +100,34 @@ func bindTree(source, point int, readOnly bool) error {
 
 // bindInSteps binds with mount(2), and takes the bind back if it cannot finish it.
 func (k *kernel) bindInSteps(source, point int, target string, readOnly bool) error {
-	if err := unix.Mount(fdPath(source), fdPath(point), "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
-		return err
+	if readOnly {
+		shared, err := k.propagates(point)
+		if err != nil {
+			return err
+		}
+		if shared {
+			return k.bindByScratch(source, point, target)
+		}
 	}
-	if err := mountAt(target, unix.MS_PRIVATE|unix.MS_REC); err != nil {
-		// While it is the source's peer, unmounting it would unmount beneath the source too.
-		return fmt.Errorf("bound, but cannot make it private: %w", err)
+	if err := bindPrivate(fdPath(source), fdPath(point), target); err != nil {
+		return err
 	}
 	if readOnly {
 		if err := k.remountReadOnly(target); err != nil {
 			return errors.Join(err, unix.Unmount(target, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW))
 		}
+	}
+	return nil
+}
+
+// bindPrivate binds source on point, which is at the path target, and parts it from its peers.
+func bindPrivate(source, point, target string) error {
+	if err := unix.Mount(source, point, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
+		return err
+	}
+	if err := mountAt(target, unix.MS_PRIVATE|unix.MS_REC); err != nil {
+		// While it is the source's peer, unmounting it would unmount beneath the source too.
+		return fmt.Errorf("bound, but cannot make it private: %w", err)
 	}
 	return nil
 }

@@ -21,8 +21,10 @@
 // once after each change to it, and a MountID may be used again after an unmount.
 //
 // Before 5.12, or where a seccomp filter denies the new mount calls, a bind is made first
-// and made read-only afterwards. It is writable until Bind returns, and so for good are the
-// copies that propagated to other mount namespaces. Submounts are made read-only one at a
+// and made read-only afterwards. It is writable until Bind returns, unless it propagates
+// to other mount namespaces: then it is prepared in a hidden directory beside the target, so
+// that every copy is read-only from the start.
+// Submounts are made read-only one at a
 // time, so a SetReadOnly that fails may have changed some, and one that another covers stays writable.
 // Before 5.2, or under such a filter, a hung Probe keeps its mount busy, so that only a lazy
 // unmount removes it. Before 4.11, or where statx is denied, Inspect of a hung mount waits

@@ -30,3 +30,6 @@ func HasStatmount(path string) bool {
 	var s sight
 	return new(kernel).look(path, 0, &s) == nil && s.unique
 }
+
+// ScratchPath is where a read-only bind at target is prepared on an old kernel.
+func ScratchPath(target string) string { return scratchPath(target) }

@@ -44,6 +44,9 @@ func (k *kernel) RemoveAll(ctx context.Context, path string) error {
 // remove calls fn with a walker that stands in the directory which holds path.
 func (k *kernel) remove(ctx context.Context, path string, fn func(w *walker, name string) error) error {
 	return k.change(ctx, "remove", path, func(path string) error {
+		if err := clearScratch(path); err != nil {
+			return err
+		}
 		dir, name := filepath.Split(path)
 		if name == "" || name == ".." {
 			return invalid(`the path must end in a name, not in "/" or ".."`)
