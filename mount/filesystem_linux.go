@@ -8,27 +8,14 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
-	mountutils "k8s.io/mount-utils"
 
 	"github.com/volkit/volkit/internal/scrub"
 	"github.com/volkit/volkit/mount/internal/check"
 )
 
-func (k *kernel) mountUtils() mountutils.Interface {
-	if k.utils != nil {
-		return k.utils
-	}
-	k.stockOnce.Do(func() { k.stock = mountutils.New("") })
-	// A copy for each mount: the stock one notes without a lock whether systemd runs.
-	if stock, ok := k.stock.(*mountutils.Mounter); ok {
-		return new(*stock)
-	}
-	return k.stock
-}
-
 func (k *kernel) Mount(ctx context.Context, req MountRequest) error {
-	options := slices.Clone(req.Options) // the helper may outlive this call
-	if err := check.Mount(req.Source, req.FSType, options); err != nil {
+	req.Options = slices.Clone(req.Options) // the helper may outlive this call
+	if err := check.Mount(req.Source, req.FSType, req.Options); err != nil {
 		return pathError("mount", req.Target, err)
 	}
 	return k.change(ctx, "mount", req.Target, func(target string) error {
@@ -41,11 +28,8 @@ func (k *kernel) Mount(ctx context.Context, req MountRequest) error {
 		case s.kind() != Directory:
 			return fmt.Errorf("%w (%w)", invalid("the mount point is a "+s.kind().String()), unix.ENOTDIR)
 		}
-		var hide scrub.List
-		hide.Options(options)
-		// Given no source, mount(8) would look the target up in /etc/fstab.
-		if err := k.mountUtils().MountSensitive(cmp.Or(req.Source, "none"), target, req.FSType, nil, options); err != nil {
-			return hide.Error(err)
+		if err := k.mountFilesystem(ctx, req, target); err != nil {
+			return err
 		}
 		var now sight
 		if k.look(target, unix.AT_SYMLINK_NOFOLLOW, &now) == nil && now.unique == s.unique && now.mountID == s.mountID {
@@ -53,4 +37,24 @@ func (k *kernel) Mount(ctx context.Context, req MountRequest) error {
 		}
 		return nil
 	})
+}
+
+// mountFilesystem runs the user's Interface or mount(8), and keeps the options out of the error.
+func (k *kernel) mountFilesystem(ctx context.Context, req MountRequest, target string) error {
+	options := SplitOptions(req.Options)
+	var hide scrub.List
+	hide.Options(options)
+	// Given no source, mount(8) would look the target up in /etc/fstab.
+	source := cmp.Or(req.Source, "none")
+	if k.utils != nil {
+		return hide.Error(k.utils.MountSensitive(source, target, req.FSType, nil, options))
+	}
+	output, err := k.runMount(ctx, source, target, req.FSType, options)
+	if err == nil {
+		return nil
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return hide.Error(explainFailure(req, output, err, &hide))
 }

@@ -98,7 +98,7 @@ func TestTextThatWouldReadAsMoreIsRefused(t *testing.T) {
 		{Target: dir, Source: "--bind"}, {Target: dir, FSType: "-o"}, {Target: dir, Source: "a\x00"},
 		{Target: dir, FSType: "a\x00"}, {Target: dir + "\x00"}, {Target: "-a"}, {},
 	}
-	for _, option := range []string{"sesame,suid", `a="sesame`, `a="sesame",suid`, "sesame\x00", `a="sesame\"`, `sesame\`, "rbind", "remount"} {
+	for _, option := range []string{"sesame,bind", `a="sesame`, `a="sesame", move`, "sesame\x00", `a="sesame\"`, `sesame\`, "rbind", "remount"} {
 		requests = append(requests, mount.MountRequest{Target: dir, Options: []string{"ro", option}})
 	}
 	for _, req := range requests {

@@ -47,7 +47,7 @@ func (h helper) run(ctx context.Context, disk *os.File, args ...string) (string,
 	out := strings.TrimSpace(string(output))
 	if err != nil {
 		// Quoted, as it may echo names from the disk.
-		err = fmt.Errorf("%s: %w: %.600q", h.name, err, strings.ReplaceAll(out, helperDisk, disk.Name()))
+		err = fmt.Errorf("%s: %w: %.600q", h.name, err, strings.ReplaceAll(oneLine(out), helperDisk, disk.Name()))
 		err = withErrno(err, out)
 	}
 	return out, err

@@ -7,7 +7,6 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -23,10 +22,8 @@ type kernel struct {
 	calls calls
 
 	table  tableCache
-	bootID atomic.Pointer[string] // read once, as no process outlives its boot
-
-	stockOnce sync.Once // making the stock utils runs umount(8), so it waits for the first use
-	stock     mountutils.Interface
+	bootID atomic.Pointer[string]   // read once, as no process outlives its boot
+	scope  atomic.Pointer[[]string] // what scopeCommand found
 }
 
 // feature is something that only newer kernels have.

@@ -14,7 +14,8 @@ type Mounter interface {
 	// that exists. Each call adds a layer; EnsureBind is the idempotent form.
 	Bind(ctx context.Context, req BindRequest) error
 	// Mount mounts a filesystem on a directory that exists. Each call adds a layer,
-	// or fails, even if the helper reports success.
+	// or fails, even if the helper reports success. A helper that is still at work is killed
+	// when ctx or this process ends; a daemon left by one that has finished lives on.
 	Mount(ctx context.Context, req MountRequest) error
 	// Unmount removes the top layer at a path, and the mounts beneath that layer.
 	// It follows no final symlink, and does nothing where nothing is mounted.
@@ -100,9 +101,9 @@ type MountRequest struct {
 	Source string
 	Target string
 	FSType string
-	// Options holds one mount option each. One that would read as several, through a
-	// comma outside double quotes, is refused, as are more than 4095 bytes in all, which the
-	// kernel would cut short. Options never appear in errors.
+	// Options are mount options. An item may join several, as SplitOptions reads them. More
+	// than 4095 bytes in all are refused, as the kernel would cut them short. An error gives
+	// a rejected option's place, as "mountOptions[0]", and no option or value of 8 bytes or more.
 	Options []string
 }
 
@@ -148,6 +149,7 @@ type Info struct {
 	// MountID identifies the mount that the path is on, in this mount namespace and boot.
 	MountID uint64
 	// FileID identifies the file or directory shown, in this boot. A bind has its source's.
+	// An xfs that has shut down no longer tells it, and is known by its MountID alone.
 	FileID uint64
 	// Link is where a symlink points, as written in it.
 	Link string
@@ -170,6 +172,7 @@ var (
 	// ErrBusy means that a process still uses the mount.
 	ErrBusy = errors.New("mount is in use")
 	// ErrDead means that the filesystem's server has gone: a FUSE daemon died, a handle is stale.
+	// Or an ext4 or xfs has shut down, or turned read-only after an error. Only a fresh mount can work.
 	ErrDead = errors.New("mount is dead")
 	// ErrHung means that the filesystem did not answer in time.
 	ErrHung = errors.New("mount does not answer")

@@ -5,8 +5,8 @@ import mountutils "k8s.io/mount-utils"
 // Config adjusts the kernel's Mounter. The zero value suits most programs.
 type Config struct {
 	// Interface runs filesystem mounts, and unmounts that are not lazy. Binds never go
-	// through it. By default, mounts run mount(8) through mount-utils, which logs the
-	// output of a failed helper to klog, and unmounts are system calls.
+	// through it. By default, mounts run mount(8), and unmounts are system calls.
+	// An Interface takes no context, so nothing ends a helper that it leaves hanging.
 	Interface mountutils.Interface
 }
 

@@ -113,7 +113,7 @@ func (s *server) NodeStageVolume(ctx context.Context, req *pb.NodeStageVolumeReq
 		}
 		err := s.Plugin.(volume.DeviceMountable).MountDevice(ctx, volume.MountDeviceRequest{
 			Spec: u.Spec, StagingPath: k.Name, Attachment: s.attachment(u.Volume, req.PublishContext), Secret: req.Secrets,
-			NoFormat: volume.SetUpRequest{Spec: u.Spec}.IsReadOnly() || slices.Contains(u.Spec.MountOptions, "ro"),
+			NoFormat: volume.SetUpRequest{Spec: u.Spec}.IsReadOnly() || slices.Contains(mount.SplitOptions(u.Spec.MountOptions), "ro"),
 			FSGroup:  u.group, SELinuxLabel: u.label,
 		})
 		// A refusal has to be true of the attach too.

@@ -18,6 +18,7 @@ import (
 	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/csi/internal/wire"
 	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -78,7 +79,7 @@ func (s *server) use(ctx context.Context, handle string, c *pb.VolumeCapability,
 	// CSI carries an SELinux label as a mount option. A plugin that mounts with labels takes it apart.
 	bare := spec.Clone()
 	bare.MountOptions = nil
-	for _, option := range spec.MountOptions {
+	for _, option := range mount.SplitOptions(spec.MountOptions) {
 		if value, ok := strings.CutPrefix(option, "context="); ok && u.label == "" {
 			if u.label, err = strconv.Unquote(value); err == nil && validLabel(u.label) {
 				continue

@@ -134,7 +134,7 @@ func (s node) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeR
 	}
 
 	bind := mount.BindRequest{Source: v.data, Target: f.Path}
-	bind.ReadOnly = req.GetReadonly() || v.attached != nil && v.attached.readOnly || slices.Contains(c.GetMount().GetMountFlags(), "ro") ||
+	bind.ReadOnly = req.GetReadonly() || v.attached != nil && v.attached.readOnly || slices.Contains(mount.SplitOptions(c.GetMount().GetMountFlags()), "ro") ||
 		mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY || mode == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
 	enforce := bind.ReadOnly && !s.cfg.has(IgnoresReadOnly)
 	if !s.isBlock(c) {

@@ -250,7 +250,7 @@ func TestBadInputChangesNothing(t *testing.T) {
 		ctx := r.t.Context()
 		r.NoError(r.write("file", ""))
 		r.link("b", "link")
-		for _, option := range []string{"hush,ro", `x="hush`, `x="a",hush`, `hush\`, `x="hush\""`, "hush\x00", "bind", "remount"} {
+		for _, option := range []string{"hush,bind", `x="hush`, `x="a",y="hush`, `hush\`, `x="hush\""`, "hush\x00", "bind", "remount"} {
 			err := r.tmpfs("a", option)
 			r.ErrorIs(err, fs.ErrInvalid, option)
 			r.NotContains(err.Error(), "hush")

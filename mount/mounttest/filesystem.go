@@ -26,6 +26,7 @@ func (f *Fake) mount(req mount.MountRequest, server *Server) error {
 	if err := check.Mount(req.Source, req.FSType, req.Options); err != nil {
 		return err
 	}
+	req.Options = mount.SplitOptions(req.Options)
 	target, err := f.mountPoint(req.Target, mount.Directory)
 	if err != nil {
 		return err

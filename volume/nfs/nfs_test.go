@@ -90,7 +90,7 @@ func TestBadSpecsNeverReachTheHelper(t *testing.T) {
 	for _, path := range []string{"", "x", "-o", "/a\nb", "/a\x00"} {
 		specs = append(specs, nfs.Spec("files.invalid", path, nfs.Options{}))
 	}
-	for _, option := range []string{"", "hush,suid", "hush suid", "-hush", "a=hush,suid", `a="hush,suid,"`, `context="hush",suid`, "hush\n", "bg", "rbind"} {
+	for _, option := range []string{"hush,bg", "hush suid", "-hush", "a=hush,-o", `a="hush,suid,"`, `context="hush",rbind`, "hush\nsuid", "bg", "rbind"} {
 		specs = append(specs, nfs.Spec("files.invalid", "/x", nfs.Options{MountOptions: []string{"hard", option}}))
 	}
 	for _, spec := range specs {

@@ -9,6 +9,7 @@ import (
 	"unicode"
 
 	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -17,7 +18,7 @@ const Name = "volkit/nfs"
 
 // Options says how to mount an export. The zero value has the mount helper's defaults.
 type Options struct {
-	// MountOptions holds one option of nfs(5) each, such as "nfsvers=4.1".
+	// MountOptions are those of nfs(5), such as "nfsvers=4.1" or "hard,noatime".
 	MountOptions []string
 	ReadOnly     bool
 }
@@ -73,12 +74,14 @@ func parseServer(server string) (string, bool) {
 }
 
 func checkOptions(options []string) error {
-	for i, option := range options {
-		if !oneOption.MatchString(option) {
-			return verdict.Invalidf(`mount option %d must be one "name" or "name=value", without a comma, space, quote or leading dash`, i+1)
-		}
-		if option == "bg" {
-			return verdict.Invalidf("mount option %d lets the helper report success before it has mounted: remove it", i+1)
+	for i, item := range options {
+		for _, option := range mount.SplitOptions([]string{item}) {
+			if !oneOption.MatchString(option) {
+				return verdict.Invalidf(`mount option %d must be "name" or "name=value", or several joined by commas, without a space, quote or leading dash`, i+1)
+			}
+			if option == "bg" {
+				return verdict.Invalidf(`mount option %d has "bg", which lets the helper report success before it has mounted: remove it`, i+1)
+			}
 		}
 	}
 	return nil

@@ -35,12 +35,39 @@ func Mount(source, fsType string, options []string) error {
 			return err
 		}
 	}
-	for i, option := range options {
-		if fault := optionFault(option); fault != "" {
-			return Invalid(fmt.Sprintf("mount option %d %s", i+1, fault))
+	for i, item := range options {
+		for _, option := range Split(item) {
+			if fault := optionFault(option); fault != "" {
+				return Invalid(fmt.Sprintf("mount option %d %s", i+1, fault))
+			}
 		}
 	}
 	return Text("the list of mount options", strings.Join(options, ","))
+}
+
+// Split parts items at the commas outside double quotes. It drops space around an option, and empty options.
+func Split(items ...string) []string {
+	var options []string
+	add := func(option string) {
+		if option = strings.TrimSpace(option); option != "" {
+			options = append(options, option)
+		}
+	}
+	for _, item := range items {
+		start := 0
+		quoted := false
+		for i, c := range item {
+			switch {
+			case c == '"':
+				quoted = !quoted
+			case c == ',' && !quoted:
+				add(item[start:i])
+				start = i + 1
+			}
+		}
+		add(item[start:])
+	}
+	return options
 }
 
 func optionFault(option string) string {
@@ -56,8 +83,6 @@ func optionFault(option string) string {
 			return "has a backslash at its end or before a quote, which mount helpers read in different ways"
 		case c == '"':
 			quoted = !quoted
-		case c == ',' && !quoted:
-			return "holds a comma: give each option by itself, or put the value in double quotes"
 		}
 	}
 	if quoted {
