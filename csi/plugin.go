@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/internal/socket"
 	"github.com/volkit/volkit/volume"
 )
@@ -137,7 +138,7 @@ func (p *Plugin) newLink(endpoint string) *link {
 
 // Init takes the host's logger and reports bad arguments to [New]. It does no I/O.
 func (p *Plugin) Init(host volume.VolumeHost) error {
-	p.log.Store(cmp.Or(host.Logger, zap.NewNop()))
+	p.log.Store(logging.Choose(host.Logger, host.Slog))
 	return failed("", nil, p.err)
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"regexp"
 	"slices"
@@ -36,6 +37,8 @@ type ProberConfig struct {
 	Options []csi.Option
 	// Logger defaults to silence.
 	Logger *zap.Logger
+	// Slog takes the log if Logger is nil.
+	Slog *slog.Logger
 }
 
 // NewProber returns a prober that plays kubelet's part in plugin registration, so that drivers deployed with
@@ -45,7 +48,7 @@ type ProberConfig struct {
 // the announced endpoint. The socket is told the outcome, and a refused one is tried again ever more slowly.
 // A driver stays registered, also while it restarts, until its registration socket goes.
 func NewProber(cfg ProberConfig) registry.Prober {
-	return prober.New(prober.Config{Dir: cfg.Dir, Logger: cfg.Logger, Handshake: cfg.handshake})
+	return prober.New(prober.Config{Dir: cfg.Dir, Logger: cfg.Logger, Slog: cfg.Slog, Handshake: cfg.handshake})
 }
 
 func (c ProberConfig) handshake(ctx context.Context, path string, register func(volume.VolumePlugin) error) error {

@@ -3,6 +3,7 @@ package manager
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"path/filepath"
 	"time"
 
@@ -41,6 +42,8 @@ type Config struct {
 	NodeLabels map[string]string
 	// Logger defaults to silence.
 	Logger *zap.Logger
+	// Slog takes the log if Logger is nil.
+	Slog *slog.Logger
 	// StepTimeout bounds each call to a plugin, whatever the caller's context says. The default is 2 minutes.
 	StepTimeout time.Duration
 	// ProbeTimeout is how long a mount may take to answer before it counts as hung. The default is 3 seconds.
@@ -91,5 +94,5 @@ func (cfg Config) withDefaults() Config {
 }
 
 func (cfg Config) host() volume.VolumeHost {
-	return volume.VolumeHost{NodeName: cfg.NodeName, Mounter: cfg.Mounter, Logger: cfg.Logger, Dir: filepath.Join(cfg.Root, "plugins")}
+	return volume.VolumeHost{NodeName: cfg.NodeName, Mounter: cfg.Mounter, Logger: cfg.Logger, Slog: cfg.Slog, Dir: filepath.Join(cfg.Root, "plugins")}
 }

@@ -92,7 +92,7 @@ func wire(ctx context.Context, cfg Config) (_ *Node, err error) {
 	if cfg.Root, err = rootOf(cfg); err != nil {
 		return nil, err
 	}
-	host := volume.VolumeHost{NodeName: cfg.NodeName, Mounter: cfg.Mounter, Logger: cfg.Logger, Dir: filepath.Join(cfg.Root, "plugins")}.WithDefaults()
+	host := volume.VolumeHost{NodeName: cfg.NodeName, Mounter: cfg.Mounter, Logger: cfg.Logger, Slog: cfg.Slog, Dir: filepath.Join(cfg.Root, "plugins")}.WithDefaults()
 	cfg.NodeName, cfg.Mounter, cfg.Logger = host.NodeName, host.Mounter, host.Logger
 	n := &Node{cfg: cfg, plugins: registry.New(), verifying: make(chan struct{}, 1)}
 	n.drivers = &drivers{file: filepath.Join(cfg.Root, driversFile), plugins: n.plugins}

@@ -1,10 +1,12 @@
 package volume
 
 import (
+	"log/slog"
 	"os"
 
 	"go.uber.org/zap"
 
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/mount"
 )
 
@@ -16,6 +18,8 @@ type VolumeHost struct {
 	Mounter mount.Mounter
 	// Logger defaults to silence.
 	Logger *zap.Logger
+	// Slog takes the log if Logger is nil: WithDefaults then makes a Logger that writes to it. A plugin uses Logger.
+	Slog *slog.Logger
 	// Dir is the plugin's own directory, which it creates when it first needs it. A registry
 	// gives each plugin a subdirectory of the Dir that it was given. There is no default:
 	// a plugin that needs a directory fails Init without one.
@@ -33,8 +37,6 @@ func (h VolumeHost) WithDefaults() VolumeHost {
 	if h.Mounter == nil {
 		h.Mounter = mount.New(mount.Config{})
 	}
-	if h.Logger == nil {
-		h.Logger = zap.NewNop()
-	}
+	h.Logger = logging.Choose(h.Logger, h.Slog)
 	return h
 }

@@ -13,10 +13,10 @@
 package prober
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 
@@ -24,6 +24,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/csi"
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -40,6 +41,8 @@ type Config struct {
 	Handshake func(ctx context.Context, socket string, register func(volume.VolumePlugin) error) error
 	// Logger defaults to silence.
 	Logger *zap.Logger
+	// Slog takes the log if Logger is nil.
+	Slog *slog.Logger
 }
 
 // Prober finds the drivers in a folder. It implements registry.Prober.
@@ -47,7 +50,7 @@ type Prober struct{ cfg Config }
 
 // New returns a prober. It does no I/O.
 func New(cfg Config) *Prober {
-	cfg.Logger = cmp.Or(cfg.Logger, zap.NewNop())
+	cfg.Logger = logging.Choose(cfg.Logger, cfg.Slog)
 	if cfg.Handshake == nil {
 		cfg.Handshake = cfg.dial
 	}
