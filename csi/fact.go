@@ -24,6 +24,19 @@ type inquiry[T any] struct {
 	err     error
 }
 
+// withValues is a context that also has the values of another, whose end it ignores.
+type withValues struct {
+	context.Context
+	values context.Context
+}
+
+func (c withValues) Value(key any) any {
+	if value := c.values.Value(key); value != nil {
+		return value
+	}
+	return c.Context.Value(key)
+}
+
 func (f *fact[T]) get(ctx context.Context, s *session, ask func(*session, context.Context) (T, error)) (T, error) {
 	if answer := f.known.Load(); answer != nil {
 		return *answer, nil
@@ -43,7 +56,7 @@ func (f *fact[T]) get(ctx context.Context, s *session, ask func(*session, contex
 		f.pending = q
 		f.mu.Unlock()
 		s.link.spawn(askCtx, func() {
-			q.answer, q.err = ask(s, askCtx)
+			q.answer, q.err = ask(s, withValues{askCtx, context.WithoutCancel(ctx)})
 			f.finish(q)
 		})
 	}

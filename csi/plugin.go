@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
 
 	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/internal/logging"
@@ -17,12 +18,13 @@ import (
 
 // Plugin is one CSI driver, made by [New] or [Dial]. It is safe for concurrent use, and works without Init.
 type Plugin struct {
-	name      string
-	timeout   time.Duration
-	unmounted bool
-	source    func(driver string) volume.DriverSettings
-	log       atomic.Pointer[zap.Logger]
-	report    atomic.Pointer[report]
+	name        string
+	timeout     time.Duration
+	unmounted   bool
+	source      func(driver string) volume.DriverSettings
+	dialOptions []grpc.DialOption
+	log         atomic.Pointer[zap.Logger]
+	report      atomic.Pointer[report]
 
 	// node and controller are one link unless the driver is split.
 	node, controller *link
@@ -70,6 +72,16 @@ func WithUnmountedTargets() Option {
 // its capabilities, and for a Ping. Zero or less means the default, 3 seconds.
 func WithHandshakeTimeout(d time.Duration) Option {
 	return func(p *Plugin) { p.timeout = d }
+}
+
+// WithDialOptions adds to the options of each gRPC connection to the driver, for interceptors and stats handlers.
+// Those get the values in each call's context; the handshake, which calls share, has those of the call that began it.
+//
+// An interceptor sees the secrets in requests. It must pass on the call options that it is given, which tell
+// the plugin whether a call reached the driver. Options for the dialer, idleness and retries have no effect:
+// the plugin makes its connections itself, so that it knows which process each call goes to.
+func WithDialOptions(opts ...grpc.DialOption) Option {
+	return func(p *Plugin) { p.dialOptions = append(p.dialOptions, opts...) }
 }
 
 // WithSettings states what the driver cannot be asked.

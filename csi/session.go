@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"path"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -49,7 +50,15 @@ func newSession(ctx context.Context, l *link, conn *net.UnixConn, file fileID) (
 	s := &session{link: l, conn: conn, raw: raw, file: file}
 	s.users.Store(1)
 	var dialled atomic.Bool
-	s.channel, err = grpc.NewClient("passthrough:///localhost",
+	defaults := []grpc.DialOption{
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithAuthority("localhost"),
+		grpc.WithUserAgent("volkit"),
+		grpc.WithStaticStreamWindowSize(window),
+		grpc.WithStaticConnWindowSize(window),
+	}
+	// These come last, so that no option of the user's ties the channel to another connection.
+	fixed := []grpc.DialOption{
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
 			if dialled.Swap(true) {
 				s.retire()
@@ -57,18 +66,14 @@ func newSession(ctx context.Context, l *link, conn *net.UnixConn, file fileID) (
 			}
 			return sessionConn{conn, s}, nil
 		}),
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithAuthority("localhost"),
-		grpc.WithUserAgent("volkit"),
 		grpc.WithNoProxy(),
 		// Long enough that the handshake's own timeout comes first.
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: 2 * l.plugin.timeout}),
 		grpc.WithIdleTimeout(0),
 		grpc.WithDisableRetry(),
 		grpc.WithDisableServiceConfig(),
-		grpc.WithStaticStreamWindowSize(window),
-		grpc.WithStaticConnWindowSize(window),
-	)
+	}
+	s.channel, err = grpc.NewClient("passthrough:///localhost", slices.Concat(defaults, l.plugin.dialOptions, fixed)...)
 	if err != nil {
 		return nil, err
 	}

@@ -55,6 +55,7 @@ type memory struct {
 type drivers struct {
 	file    string
 	plugins *registry.VolumePluginMgr
+	options []csi.Option
 	known   atomic.Pointer[memory]
 
 	mu      sync.Mutex // orders changes
@@ -66,7 +67,7 @@ func (d *drivers) memory() memory { return *cmp.Or(d.known.Load(), &memory{}) }
 func (d *drivers) settings(name string) volume.DriverSettings { return d.memory().Settings[name] }
 
 func (d *drivers) plugin(driver Driver, settings func(string) volume.DriverSettings) *csi.Plugin {
-	opts := []csi.Option{csi.WithSettingsFrom(settings)}
+	opts := append(slices.Clone(d.options), csi.WithSettingsFrom(settings))
 	if driver.Controller != "" {
 		opts = append(opts, csi.WithController(driver.Controller))
 	}
@@ -139,7 +140,7 @@ func (d *drivers) identify(ctx context.Context, given []Driver) (named []Driver,
 	var errs []error
 	for _, driver := range given {
 		if driver.Name == "" {
-			p, err := csi.Dial(ctx, driver.Endpoint)
+			p, err := csi.Dial(ctx, driver.Endpoint, d.options...)
 			if err == nil {
 				driver.Name, _ = p.GetPluginName(), p.Close()
 			}

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/volkit/volkit/csi"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/mount"
@@ -33,6 +34,9 @@ type Config struct {
 	manager.Config
 	// Drivers are added to those that the root remembers, and replace any of the same name.
 	Drivers []Driver
+	// DriverOptions apply to every CSI driver, whether given, remembered or found: csi.WithDialOptions, for one.
+	// A driver's settings come from Files all the same.
+	DriverOptions []csi.Option
 	// Files define volumes, classes, secrets and drivers' settings. A client's hold for its
 	// own calls, above the agent's. Of all that, only the settings are remembered.
 	Files []manifest.File
@@ -95,7 +99,7 @@ func wire(ctx context.Context, cfg Config) (_ *Node, err error) {
 	host := volume.VolumeHost{NodeName: cfg.NodeName, Mounter: cfg.Mounter, Logger: cfg.Logger, Slog: cfg.Slog, Dir: filepath.Join(cfg.Root, "plugins")}.WithDefaults()
 	cfg.NodeName, cfg.Mounter, cfg.Logger = host.NodeName, host.Mounter, host.Logger
 	n := &Node{cfg: cfg, plugins: registry.New(), verifying: make(chan struct{}, 1)}
-	n.drivers = &drivers{file: filepath.Join(cfg.Root, driversFile), plugins: n.plugins}
+	n.drivers = &drivers{file: filepath.Join(cfg.Root, driversFile), plugins: n.plugins, options: cfg.DriverOptions}
 	if n.files, err = manifest.ParseContext(ctx, cfg.Files...); err != nil {
 		return nil, err
 	}

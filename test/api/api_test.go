@@ -21,6 +21,9 @@ var update = flag.Bool("update", false, "add what is newly exported to the listi
 
 const listing = "api.txt"
 
+// dialOptions is the one signature of package csi that may show a type of gRPC's.
+const dialOptions = "csi: func WithDialOptions(...grpc.DialOption) Option"
+
 func TestNothingExportedIsRemovedOrChanged(t *testing.T) {
 	var now []string
 	for dir, files := range sources(t) {
@@ -43,7 +46,7 @@ func TestNothingExportedIsRemovedOrChanged(t *testing.T) {
 	assert.Empty(t, without(now, promised), "if these are to be kept for good, run: go test ./test/api -update")
 
 	protobuf := regexp.MustCompile(`\b(pb|proto|grpc|csi)\.\w`)
-	for _, line := range now {
+	for _, line := range without(now, []string{dialOptions}) {
 		assert.False(t, strings.HasPrefix(line, "csi:") && protobuf.MatchString(line) || strings.Contains(line, "pb.") && !strings.HasPrefix(line, "csi/csitest:"),
 			"only csitest may show CSI's own types: %s", line)
 	}
