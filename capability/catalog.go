@@ -140,6 +140,7 @@ func (x *index) table(r *rules, from report) Table {
 
 // StorageClass returns a copy of a storage class. The name "" stands for the default: of those
 // annotated storageclass.kubernetes.io/is-default-class: "true", the newest, and then the first by name.
+// A sole class is the default too, unless it is annotated "false".
 func (c *Catalog) StorageClass(name string) (StorageClass, error) {
 	x := c.index.Load()
 	r, err := x.find(name)

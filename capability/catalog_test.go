@@ -76,7 +76,7 @@ func TestAnUnreachableDriverCostsOnlyItsOwnAnswers(t *testing.T) {
 }
 
 func TestUnknownNamesGetASuggestion(t *testing.T) {
-	catalog := open(t, nil, capability.Classes{Storage: []class{{Name: "fast", Provisioner: "d"}}})
+	catalog := open(t, nil, capability.Classes{Storage: []class{{Name: "fast", Provisioner: "d", Annotations: kv{"storageclass.kubernetes.io/is-default-class": "false"}}}})
 	for name, want := range (kv{"fsat": `did you mean "fast"?`, "archive": `use one of ["fast"]`, "": "is-default-class"}) {
 		_, err := catalog.Can(t.Context(), name, "create")
 		assert.ErrorIs(t, err, capability.ErrUnknownClass)
@@ -238,5 +238,15 @@ func BenchmarkCachedCan(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+func TestASoleClassIsTheDefaultUnlessItDeclines(t *testing.T) {
+	for value, isDefault := range map[string]bool{"": true, "false": false} {
+		class := capability.StorageClass{Name: "only", Provisioner: "d", Annotations: kv{"storageclass.kubernetes.io/is-default-class": value}}
+		catalog, err := capability.NewCatalog(nil, capability.Classes{Storage: []capability.StorageClass{class}})
+		require.NoError(t, err)
+		_, err = catalog.StorageClass("")
+		assert.Equal(t, isDefault, err == nil, value)
 	}
 }

@@ -170,6 +170,12 @@ func newIndex(classes Classes) (*index, error) {
 			x.defaultClass = name
 		}
 	}
+	if len(x.storage.names) == 1 {
+		sole := x.storage.byName[x.storage.names[0]]
+		if sole.Annotations[defaultStorage] != "false" && sole.Annotations[defaultStorageBeta] != "false" {
+			x.defaultClass = sole.Name
+		}
+	}
 	return x, nil
 }
 

@@ -50,7 +50,7 @@ func (m *Manager) acquire(ctx context.Context, request Request) (Mount, error) {
 
 	// Attach, stage, publish and check, under the volume's lock, and record the outcome.
 	if err := m.mountHolder(ctx, call); err != nil {
-		return Mount{}, m.abandon(call, err)
+		return Mount{}, m.abandon(ctx, call, err)
 	}
 	h, usage := m.volumes.finishAcquire(call)
 	if isReleasing(&h) { // Run has left that release alone while this call was in progress
@@ -144,14 +144,14 @@ func (op *operation) undoAcquire(h *holder, failure error) error {
 }
 
 // abandon ends a call of Acquire that failed with err, and returns what to tell its caller.
-func (m *Manager) abandon(call *acquireCall, err error) error {
+func (m *Manager) abandon(ctx context.Context, call *acquireCall, err error) error {
 	forgotten, needsTeardown := m.volumes.abandonAcquire(call)
 	m.events.wakeRun()
 	if needsTeardown {
 		v := m.volumes.pin(call.holder.volume.key)
 		go func() {
 			defer m.volumes.unpin(v)
-			_ = m.finishReleases(m.lifetime, v) // a failure is recorded, and Reconcile takes it up
+			_ = m.finishReleases(m.withValuesOf(ctx), v) // a failure is recorded, and Reconcile takes it up
 		}()
 	}
 	if forgotten {

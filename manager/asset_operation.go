@@ -130,7 +130,15 @@ func (op *assetOperation) lockVolumes(keys ...string) (unlock func(), _ error) {
 
 // callPlugin calls the plugin with the asset's secret.
 func (op *assetOperation) callPlugin(name string, rec *record.Asset, f plugincall.Func) error {
-	return op.call(name, op.about(), rec.Secret, f)
+	return op.call(describeAssetStep(name, rec), rec.Secret, f)
+}
+
+func describeAssetStep(name string, rec *record.Asset) Step {
+	step := Step{Name: name, Driver: rec.Plugin, Spec: rec.Spec, Sources: rec.Sources, Asset: rec.Name}
+	if step.Spec == nil {
+		step.Spec = rec.Sources[0]
+	}
+	return step
 }
 
 // about names the asset, for events and the log.

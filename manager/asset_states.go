@@ -43,8 +43,12 @@ func (p *provisioner) joinCreate(req assetRequest, planned *record.Asset) (*asse
 		return nil, errAssetDamaged
 	case a.Phase == record.Deleting:
 		return nil, verdict.Postponef(volume.ErrConflict, "the %s of that name is still being deleted", a.Kind)
-	case a.RequestDigest != req.digest || a.Kind != req.kind || req.class != "" && req.class != a.ClassName:
-		return nil, verdict.Refusef(volume.ErrConflict, "a %s of that name was created from another request; delete it, or choose another name", a.Kind)
+	case req.class != "" && req.class != a.ClassName:
+		return nil, verdict.Refusef(volume.ErrConflict, "a %s of that name exists in class %q; choose another name", a.Kind, a.ClassName)
+	case a.RequestDigest != req.digest || a.Kind != req.kind:
+		if why := req.differs(&a.Asset); why != "" {
+			return nil, verdict.Refusef(volume.ErrConflict, "a %s of that name exists %s", a.Kind, why)
+		}
 	}
 	a.callers++
 	return a, nil

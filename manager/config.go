@@ -44,6 +44,8 @@ type Config struct {
 	Logger *zap.Logger
 	// Slog takes the log if Logger is nil.
 	Slog *slog.Logger
+	// Interceptor, if set, runs around each call to a plugin that takes a context, but for the cached Capabilities.
+	Interceptor Interceptor
 	// StepTimeout bounds each call to a plugin, whatever the caller's context says. The default is 2 minutes.
 	StepTimeout time.Duration
 	// ProbeTimeout is how long a mount may take to answer before it counts as hung. The default is 3 seconds.

@@ -40,7 +40,7 @@ func (op *assetOperation) callCreate(name string, rec *record.Asset, create plug
 		return op.callPlugin(name, rec, create)
 	}
 	if rec.Phase == record.Deleting {
-		if op.cancelCopy(copier) {
+		if op.cancelCopy(copier, rec) {
 			return errCopyCancelled
 		}
 		// A copy that has ended answers at once. One that the call starts afresh is not waited for.
@@ -56,7 +56,7 @@ func (op *assetOperation) callCreate(name string, rec *record.Asset, create plug
 			return nil
 		}
 		unwanted := op.owner.Context().Err() != nil || op.assets.read(op.asset).Phase == record.Deleting
-		if unwanted && op.cancelCopy(copier) {
+		if unwanted && op.cancelCopy(copier, rec) {
 			return errCopyCancelled
 		}
 		if unwanted || !errors.Is(err, volume.ErrPending) {
@@ -75,9 +75,9 @@ func (op *assetOperation) callCreate(name string, rec *record.Asset, create plug
 }
 
 // cancelCopy reports whether a copy was running, and nothing is left of it. It outlives an interruption.
-func (op *assetOperation) cancelCopy(copier volume.Copier) bool {
-	cancelled, err := plugincall.Ask(op.lifetime, op.log, op.cfg.StepTimeout, func(ctx context.Context) (bool, error) {
-		return copier.CancelCopy(ctx, op.asset.Key)
+func (op *assetOperation) cancelCopy(copier volume.Copier, rec *record.Asset) bool {
+	cancelled, err := ask(op.withValuesOf(op.caller), op.env, describeAssetStep("cancel-copy", rec), op.cfg.StepTimeout, func(ctx context.Context) (bool, error) {
+		return copier.CancelCopy(ctx, rec.Key)
 	})
 	return cancelled && err == nil
 }

@@ -38,17 +38,19 @@ type CreateRequest struct {
 	Annotations map[string]string
 }
 
-// Create provisions a volume and returns the spec with which to acquire it. Repeating it returns the same volume.
+// Create provisions a volume and returns the spec with which to acquire it. Repeating it returns the same volume,
+// also with another size that the volume has by now.
 //
 // The class is asked first, and a "no" sends no call. After an error for which volume.MayHaveHappened
 // holds, the volume is on record: a repeat or Reconcile finishes it, and Delete undoes it.
 func (m *Manager) Create(ctx context.Context, req CreateRequest) (*volume.Spec, error) {
 	rec, err := m.provisioner.create(ctx, assetRequest{
-		kind:   record.KindVolume,
-		name:   req.Name,
-		class:  req.Class,
-		digest: req.digest(),
-		plan:   func() (record.Asset, error) { return m.provisioner.planVolume(ctx, req) },
+		kind:    record.KindVolume,
+		name:    req.Name,
+		class:   req.Class,
+		digest:  req.digest(),
+		differs: req.differsFrom,
+		plan:    func() (record.Asset, error) { return m.provisioner.planVolume(ctx, req) },
 	})
 	if err != nil {
 		return nil, opError("create", req.Name, err)
@@ -61,6 +63,29 @@ func (req CreateRequest) digest() string {
 	from := cmp.Or(req.FromVolume, &volume.Spec{})
 	shape := fmt.Sprint(req.Size, req.Block, req.AccessMode)
 	return record.Digest(shape, req.FromSnapshot, from.Driver, from.Handle, req.AttributesClass, cmp.Or(req.Namespace, defaultNamespace))
+}
+
+// differsFrom accepts a request for any size that the volume has by now, as it may have been expanded.
+func (req CreateRequest) differsFrom(rec *record.Asset) string {
+	from := cmp.Or(req.FromVolume, &volume.Spec{})
+	var what string
+	switch {
+	case req.Block != rec.Spec.Block:
+		what = "volume mode (block or filesystem)"
+	case req.AccessMode != rec.Spec.AccessMode:
+		what = "access mode"
+	case req.FromSnapshot != cmp.Or(rec.FromMember, rec.FromSnapshot) || from.Handle != rec.Content.Volume:
+		what = "source"
+	case req.AttributesClass != rec.AttributesClass:
+		what = "attributes class"
+	case cmp.Or(req.Namespace, defaultNamespace) != cmp.Or(rec.Namespace, defaultNamespace):
+		what = "namespace"
+	case req.Size > rec.Spec.Capacity:
+		return fmt.Sprintf("with %d bytes; expand it, or choose another name", rec.Spec.Capacity)
+	default:
+		return ""
+	}
+	return "with another " + what + "; choose another name"
 }
 
 const defaultNamespace = "default"
@@ -107,6 +132,7 @@ func (p *provisioner) planVolume(ctx context.Context, req CreateRequest) (rec re
 		if err != nil {
 			return rec, volume.Refuse(err)
 		}
+		rec.AttributesClass = req.AttributesClass
 		rec.Mutable = attributes.Parameters
 	}
 	settings, err := p.settings(rec.Plugin)
@@ -131,6 +157,9 @@ func (p *provisioner) planVolume(ctx context.Context, req CreateRequest) (rec re
 	}
 	if err := source.applyTo(&rec); err != nil {
 		return rec, err
+	}
+	if req.FromSnapshot != rec.FromSnapshot {
+		rec.FromMember = req.FromSnapshot
 	}
 	if !spec.Block {
 		spec.FSType = cmp.Or(spec.FSType, settings.DefaultFSType)

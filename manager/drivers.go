@@ -41,7 +41,7 @@ func (e *env) ping(ctx context.Context, name string) {
 	if !ok {
 		return
 	}
-	_, err := plugincall.Ask(ctx, e.log, e.cfg.ProbeTimeout, func(ctx context.Context) (struct{}, error) {
+	_, err := ask(ctx, e, Step{Name: "ping", Driver: name}, e.cfg.ProbeTimeout, func(ctx context.Context) (struct{}, error) {
 		return struct{}{}, pinger.Ping(ctx)
 	})
 	if err == nil || ctx.Err() != nil {
@@ -64,7 +64,7 @@ func (e *env) nodeInfo(ctx context.Context, name string) (volume.NodeInfo, error
 	if !ok {
 		return volume.NodeInfo{}, err
 	}
-	info, err := plugincall.Ask(ctx, e.log, e.cfg.StepTimeout, reporter.NodeInfo)
+	info, err := ask(ctx, e, Step{Name: "node-info", Driver: name}, e.cfg.StepTimeout, reporter.NodeInfo)
 	return info, verdict.NoEffect(err)
 }
 

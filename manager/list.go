@@ -14,7 +14,7 @@ import (
 // ListVolumes returns every volume of a class's driver, whoever made it.
 func (m *Manager) ListVolumes(ctx context.Context, class string) ([]volume.Volume, error) {
 	return askAboutClass(ctx, m, class, capability.List, func(t *task, plugin volume.VolumeLister, _ capability.StorageClass) (list []volume.Volume, err error) {
-		err = t.call("list", Event{Driver: t.pluginName}, volume.SecretRef{}, func(ctx context.Context, _ volume.Secret) (err error) {
+		err = t.call(Step{Name: "list", Driver: t.pluginName}, volume.SecretRef{}, func(ctx context.Context, _ volume.Secret) (err error) {
 			list, err = plugin.ListVolumes(ctx, volume.ListVolumesRequest{})
 			return err
 		})
@@ -33,7 +33,7 @@ func (m *Manager) ListSnapshots(ctx context.Context, class string) ([]volume.Sna
 			}
 			secret = volume.SecretRef(parsed.List)
 		}
-		err = t.call("list-snapshots", Event{Driver: t.pluginName}, secret, func(ctx context.Context, secret volume.Secret) (err error) {
+		err = t.call(Step{Name: "list-snapshots", Driver: t.pluginName}, secret, func(ctx context.Context, secret volume.Secret) (err error) {
 			list, err = plugin.ListSnapshots(ctx, volume.ListSnapshotsRequest{Secret: secret})
 			return err
 		})
@@ -52,7 +52,7 @@ func (m *Manager) Capacity(ctx context.Context, class string) (int64, error) {
 		if err != nil {
 			return 0, err
 		}
-		err = t.call("capacity", Event{Driver: t.pluginName}, volume.SecretRef{}, func(ctx context.Context, _ volume.Secret) (err error) {
+		err = t.call(Step{Name: "capacity", Driver: t.pluginName}, volume.SecretRef{}, func(ctx context.Context, _ volume.Secret) (err error) {
 			free, err = plugin.Capacity(ctx, volume.CapacityRequest{Parameters: parsed.Parameters, Topology: node.Topology})
 			return err
 		})

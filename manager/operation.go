@@ -109,7 +109,26 @@ func (op *operation) stagingPath() string {
 
 // callPlugin calls the plugin on behalf of h, or of the volume if h is nil.
 func (op *operation) callPlugin(name string, h *holder, secret volume.SecretRef, f plugincall.Func) error {
-	return op.call(name, op.about(h), secret, f)
+	return op.call(op.describeStep(name, h), secret, f)
+}
+
+// can asks the plugin whether the volume needs a step.
+func (op *operation) can(name string, h *holder, question func(context.Context, *volume.Spec) (bool, error)) (yes bool, err error) {
+	err = op.calls.Question(func(ctx context.Context) error {
+		return op.intercept(ctx, op.describeStep(name, h), func(ctx context.Context) (err error) {
+			yes, err = question(ctx, op.usage.Spec)
+			return err
+		})
+	})
+	return yes, err
+}
+
+func (op *operation) describeStep(name string, h *holder) Step {
+	step := Step{Name: name, Driver: op.usage.Plugin, Spec: op.usage.Spec}
+	if h != nil {
+		step.Holder = Holder(h.HolderID)
+	}
+	return step
 }
 
 // changeMounts makes a change of our own to the kernel's mounts. Its outcome is known unless it timed out.

@@ -152,3 +152,27 @@ func TestAnExpansionThatIsOverLeavesNoRecord(t *testing.T) {
 	assert.Zero(t, r.reconcile())
 	assert.Zero(t, manager.Records(r.Manager), "after a forced delete")
 }
+
+func TestCreateCanBeRepeatedAfterAnExpand(t *testing.T) {
+	r := provisioningRig(t, nil)
+	_, err := r.Expand(t.Context(), r.create("data"), 4*mib)
+	require.NoError(t, err)
+	r.reopen()
+	for _, size := range []int64{mib, 2 * mib, 4 * mib} {
+		spec, err := r.Create(t.Context(), manager.CreateRequest{Name: "data", Size: size})
+		require.NoError(t, err)
+		assert.EqualValues(t, 4*mib, spec.Capacity)
+	}
+	for advice, req := range map[string]manager.CreateRequest{
+		"expand it":           {Name: "data", Size: 8 * mib},
+		"choose another name": {Name: "data", Size: mib, Block: true},
+		"attributes class":    {Name: "data", Size: mib, AttributesClass: "fast"},
+		"namespace":           {Name: "data", Size: mib, Namespace: "other"},
+		"source":              {Name: "data", Size: mib, FromSnapshot: "s"},
+	} {
+		_, err := r.Create(t.Context(), req)
+		assert.ErrorIs(t, err, volume.ErrConflict)
+		assert.ErrorContains(t, err, advice)
+		assert.NotContains(t, err.Error(), "delete")
+	}
+}

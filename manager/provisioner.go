@@ -191,6 +191,8 @@ type assetRequest struct {
 	kind        record.Kind
 	name, class string
 	digest      string
+	// differs says why an existing asset of another digest does not serve, or "" if it does.
+	differs func(*record.Asset) string
 	// plan returns the record of a new asset. It may do I/O, and calls nothing that changes anything.
 	plan func() (record.Asset, error)
 }

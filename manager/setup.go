@@ -112,7 +112,7 @@ func (op *operation) attach(h *holder) error {
 		attaches = false
 	}
 	if attaches {
-		attaches, err = op.calls.Can(attacher.CanAttach, op.usage.Spec)
+		attaches, err = op.can("can-attach", h, attacher.CanAttach)
 		if err != nil {
 			return err
 		}
@@ -167,7 +167,7 @@ func (op *operation) stage(h *holder) error {
 	v := op.volume
 	stager, stages := plugin.(volume.DeviceMountable)
 	if stages {
-		stages, err = op.calls.Can(stager.CanDeviceMount, op.usage.Spec)
+		stages, err = op.can("can-stage", h, stager.CanDeviceMount)
 		if err != nil {
 			return err
 		}

@@ -52,11 +52,12 @@ func (m *Manager) CreateSnapshot(ctx context.Context, req SnapshotRequest) (Asse
 		identities = append(identities, spec.Driver, spec.Handle)
 	}
 	rec, err := m.provisioner.create(ctx, assetRequest{
-		kind:   kind,
-		name:   req.Name,
-		class:  req.Class,
-		digest: record.Digest(identities...),
-		plan:   func() (record.Asset, error) { return m.provisioner.planSnapshot(ctx, kind, req, specs) },
+		kind:    kind,
+		name:    req.Name,
+		class:   req.Class,
+		digest:  record.Digest(identities...),
+		differs: func(*record.Asset) string { return "for another request; choose another name" },
+		plan:    func() (record.Asset, error) { return m.provisioner.planSnapshot(ctx, kind, req, specs) },
 	})
 	if err != nil {
 		return Asset{}, opError("snapshot", req.Name, err)

@@ -76,9 +76,26 @@ type task struct {
 	plugin     volume.VolumePlugin // found on first use: what is intact needs none
 }
 
+// withValuesOf returns a context that has caller's values, such as its trace, and that ends only when the manager closes.
+func (e *env) withValuesOf(caller context.Context) context.Context {
+	return valuesContext{Context: e.lifetime, values: context.WithoutCancel(caller)}
+}
+
+type valuesContext struct {
+	context.Context
+	values context.Context
+}
+
+func (d valuesContext) Value(key any) any {
+	if value := d.values.Value(key); value != nil {
+		return value
+	}
+	return d.Context.Value(key) // package context finds the cancellation this way
+}
+
 // startTask waits for lock until wait ends. If it succeeds, the task must be run.
 func (e *env) startTask(caller, wait context.Context, lock *oplock.Lock, claim oplock.Claim) (*task, error) {
-	owner := oplock.NewOwner(e.lifetime)
+	owner := oplock.NewOwner(e.withValuesOf(caller))
 	if err := owner.Lock(wait, lock, claim); err != nil {
 		owner.Cancel(nil)
 		return nil, err
@@ -147,11 +164,17 @@ func (t *task) callEnded(step string, took time.Duration, err error) {
 	t.events.callEnded(Call{Driver: t.pluginName, Step: step, Duration: took, Err: err})
 }
 
-// call takes one step with the secret that ref names. about says whom it concerns, for the log.
-func (t *task) call(step string, about Event, ref volume.SecretRef, f plugincall.Func) error {
+// call takes one step with the secret that ref names.
+func (t *task) call(step Step, ref volume.SecretRef, f plugincall.Func) error {
 	start := time.Now()
-	err := t.calls.Step(step, ref, f)
-	if entry := t.log.Check(zap.DebugLevel, step); entry != nil {
+	err := t.calls.Step(step.Name, ref, func(ctx context.Context, secret volume.Secret) error {
+		return t.intercept(ctx, step, func(ctx context.Context) error { return f(ctx, secret) })
+	})
+	if entry := t.log.Check(zap.DebugLevel, step.Name); entry != nil {
+		about := Event{Driver: step.Driver, Workload: step.Holder.Workload, Name: step.Holder.Name}
+		if step.Spec != nil {
+			about.Handle = step.Spec.Handle
+		}
 		entry.Write(append(about.logFields(), zap.Duration("took", time.Since(start)), zap.Error(err))...)
 	}
 	return err

@@ -252,7 +252,7 @@ func (op teardown) unmountDevice(h *holder, before mount.Info) error {
 	}
 	stager, stages := plugin.(volume.DeviceMountable)
 	if stages && !v.Stage.Confirmed() { // then it may never have been a step of this plugin
-		stages, err = op.calls.Can(stager.CanDeviceMount, op.usage.Spec)
+		stages, err = op.can("can-stage", h, stager.CanDeviceMount)
 		if err != nil {
 			return err
 		}
@@ -312,7 +312,7 @@ func (op teardown) detachVolume(h *holder) error {
 	}
 	attacher, attaches := plugin.(volume.Attachable)
 	if attaches && !v.Attach.Confirmed() { // as in unmountDevice
-		attaches, err = op.calls.Can(attacher.CanAttach, op.usage.Spec)
+		attaches, err = op.can("can-attach", h, attacher.CanAttach)
 	}
 	if err != nil || !attaches {
 		return err

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/internal/suggest"
@@ -112,9 +113,7 @@ func (c *call) classes() (all capability.Classes) {
 	var implied capability.Classes
 	imply := func(name, driver string, isDefault bool) {
 		class := capability.StorageClass{Name: name, Provisioner: driver, AllowVolumeExpansion: true}
-		if isDefault {
-			class.Annotations = map[string]string{"storageclass.kubernetes.io/is-default-class": "true"}
-		}
+		class.Annotations = map[string]string{"storageclass.kubernetes.io/is-default-class": strconv.FormatBool(isDefault)}
 		implied.Storage = append(implied.Storage, class)
 		forDriver := func(c capability.SnapshotClass) bool { return c.Driver == driver }
 		if !slices.ContainsFunc(all.GroupSnapshots, forDriver) {

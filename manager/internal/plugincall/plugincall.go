@@ -89,17 +89,13 @@ func (c *Caller) Step(name string, ref volume.SecretRef, f Func) error {
 	return err
 }
 
-// Can is Run for a question about a spec, such as CanAttach. Its error is scrubbed, and had no effect.
-func (c *Caller) Can(question func(context.Context, *volume.Spec) (bool, error), spec *volume.Spec) (bool, error) {
-	var yes bool
-	err := c.Run(func(ctx context.Context) (err error) {
-		yes, err = question(ctx, spec)
-		return err
-	})
+// Question is Run for a call that changes nothing, such as CanAttach. Its error is scrubbed, and had no effect.
+func (c *Caller) Question(f func(context.Context) error) error {
+	err := c.Run(f)
 	if err != nil {
-		return false, &volume.Error{Err: c.scrub(err), NoEffect: true, Permanent: !volume.Retryable(err)}
+		return &volume.Error{Err: c.scrub(err), NoEffect: true, Permanent: !volume.Retryable(err)}
 	}
-	return yes, nil
+	return nil
 }
 
 // Hide keeps the values of a secret out of the errors that follow.

@@ -48,13 +48,17 @@ type Asset struct {
 	Spec      *volume.Spec             `json:"spec,omitempty"`
 	VolumeKey string                   `json:"volumeKey,omitempty"`
 	Class     *capability.StorageClass `json:"class,omitempty"`
-	Mutable   map[string]string        `json:"mutable,omitempty"`
+	// AttributesClass gave the Mutable parameters.
+	AttributesClass string            `json:"attributesClass,omitempty"`
+	Mutable         map[string]string `json:"mutable,omitempty"`
 	// Topology is where this node was, and Requisite all the places that the class allowed.
 	Topology     map[string]string   `json:"topology,omitempty"`
 	Requisite    []map[string]string `json:"requisite,omitempty"`
 	Content      volume.Source       `json:"content,omitzero"`
 	ContentSize  int64               `json:"contentSize,omitempty"`
 	FromSnapshot string              `json:"fromSnapshot,omitempty"`
+	// FromMember is the member's name, if FromSnapshot is a group.
+	FromMember string `json:"fromMember,omitempty"`
 
 	// For a snapshot or a group. Snapshots is empty, or has one for each source.
 	Snapshots []volume.Snapshot `json:"snapshots,omitempty"`
