@@ -10,13 +10,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// absentAttribute is an extended attribute that no file has.
+const absentAttribute = "user.volkit.probe"
+
+const emergencyOption = "emergency_ro"
+
 var (
-	errShutDown      = fmt.Errorf("%w: the filesystem has shut down, as it does after an I/O error: see the kernel's log", ErrDead)
+	errShutDown      = fmt.Errorf("%w: the filesystem has shut down, as it does after an error: see the kernel's log", ErrDead)
 	errErrorReadOnly = fmt.Errorf("%w: the filesystem has turned read-only after an error: see the kernel's log", ErrDead)
 )
 
 // checkHealth finds the disk filesystems that have given up, which still answer statfs.
-// It writes nothing, so the mount's own read-only flag makes no difference.
+// It changes no file, and the mount's own read-only flag makes no difference.
 func checkHealth(path string, s *sight) error {
 	if !s.ext && s.local != "xfs" {
 		return nil
@@ -24,33 +29,70 @@ func checkHealth(path string, s *sight) error {
 	if s.kind() != Directory && s.kind() != File {
 		return nil // a device or a socket works without the filesystem that names it
 	}
-	if s.ext && hasEmergencyFlag(s) {
-		return errErrorReadOnly
-	}
-	if s.ext && s.fsReadOnly && hasAborted(path) {
-		return errErrorReadOnly
-	}
 	// Both refuse to look for an attribute once they have shut down, even in the cache.
-	_, err := unix.Getxattr(path, "user.volkit.probe", nil)
+	_, err := unix.Getxattr(path, absentAttribute, nil)
 	if isAny(err, unix.EIO) {
 		return errShutDown
+	}
+	if s.ext && stoppedWriting(path, s) {
+		return errErrorReadOnly
 	}
 	return nil
 }
 
-// hasEmergencyFlag is how ext4 shows an error since Linux 6.15, where it goes on calling itself writable.
-func hasEmergencyFlag(s *sight) bool {
-	const flag = "emergency_ro"
+// stoppedWriting says that an ext4 has turned read-only after an error. Each generation of Linux shows it in its own way:
+//   - At first, the filesystem is marked read-only, as by a remount.
+//   - Late releases of 6.1 mark nothing, and only abort the journal.
+//   - From 6.6, it shuts down.
+//   - From 6.15, it has the option emergency_ro.
+func stoppedWriting(path string, s *sight) bool {
 	if s.unique {
-		return slices.Contains(filesystemOptions(s.mountID), flag)
+		return slices.Contains(filesystemOptions(s.mountID), emergencyOption) || s.fsReadOnly && hasAborted(path)
 	}
-	// Not the mount table, which is long, and whose cache does not see this change.
 	device, err := os.Readlink(fmt.Sprintf("/sys/dev/block/%d:%d", s.stat.Dev_major, s.stat.Dev_minor))
 	if err != nil {
 		return false
 	}
-	options, err := os.ReadFile("/proc/fs/ext4/" + filepath.Base(device) + "/options")
-	return err == nil && slices.Contains(strings.Fields(string(options)), flag)
+	name := filepath.Base(device)
+	// The count outlives a mount, so it can prove only health.
+	count, err := os.ReadFile("/sys/fs/ext4/" + name + "/errors_count")
+	if err != nil || strings.TrimSpace(string(count)) == "0" {
+		return false
+	}
+	// Not the mount table, whose cache does not see these changes.
+	text, err := os.ReadFile("/proc/fs/ext4/" + name + "/options")
+	options := strings.Fields(string(text))
+	switch {
+	case err != nil:
+		return false
+	case slices.Contains(options, emergencyOption):
+		return true
+	case slices.Contains(options, "ro"):
+		return hasAborted(path)
+	}
+	return refusesTransaction(path, s)
+}
+
+// refusesTransaction asks an ext4 that calls itself writable for a change that changes nothing.
+// Like any write, that waits while the filesystem is frozen.
+func refusesTransaction(path string, s *sight) bool {
+	if s.readOnly {
+		// A read-only mount would refuse by itself, so ask through a copy that nobody else can see.
+		clone, err := unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+		if err != nil {
+			return false
+		}
+		defer closeFD(clone)
+		if err := unix.MountSetattr(clone, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY}); err != nil {
+			return false
+		}
+		path = fdPath(clone)
+	}
+	if !isAny(unix.Removexattr(path, absentAttribute), unix.EROFS) {
+		return false
+	}
+	var stat unix.Statfs_t
+	return unix.Statfs(path, &stat) == nil && stat.Flags&unix.ST_RDONLY == 0
 }
 
 // hasAborted tells why an ext4 is read-only on older kernels, whose flags are the same after an error

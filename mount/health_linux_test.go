@@ -100,6 +100,10 @@ func TestReadOnlyOnPurposeIsNotDead(t *testing.T) {
 		disk := r.mountDisk(device, "ext4", "errors=continue")
 		triggerError(r, device, disk) // which the disk remembers
 		assert.NoError(t, r.Probe(r.ctx, disk))
+		reader := r.bind(disk, r.dir("reader"), true)
+		assert.NoError(t, r.Probe(r.ctx, reader))
+		assert.ErrorIs(t, write(reader), unix.EROFS)
+		require.NoError(t, r.unmount(reader))
 		require.NoError(t, unix.Mount("", disk, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
 		assert.NoError(t, r.Probe(r.ctx, disk))
 		require.NoError(t, r.unmount(disk))

@@ -34,7 +34,7 @@ type sight struct {
 	unique     bool // mountID is the kind that statmount takes, not the mount table's
 	mounted    bool
 	readOnly   bool   // of this mount alone
-	fsReadOnly bool   // of its filesystem, in every mount
+	fsReadOnly bool   // of its filesystem; set only with unique
 	local      string // the filesystem's name, if it is in localFilesystems
 	ext        bool   // ext4, or an older ext that its driver serves
 	wholeFUSE  bool   // the root directory of a FUSE filesystem
@@ -157,7 +157,6 @@ func (k *kernel) lookAtFD(fd int, reread bool, s *sight) (err error) {
 	if !within(s.path, m.Path) || s.mounted && s.path != m.Path {
 		return errChanging
 	}
-	s.fsReadOnly = m.fsReadOnly
 	s.ext = m.FSType == "ext4" || m.FSType == "ext3" || m.FSType == "ext2"
 	for _, name := range localFilesystems {
 		if name == m.FSType {

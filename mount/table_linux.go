@@ -25,8 +25,7 @@ type tableMount struct {
 	Entry
 	id, parent uint64
 	root       string
-	readOnly   bool // the mount or its filesystem
-	fsReadOnly bool
+	readOnly   bool          // the mount or its filesystem
 	children   []*tableMount // by path, so that one which covers another comes before it
 }
 
@@ -116,8 +115,7 @@ func parseMount(line string) (*tableMount, bool) {
 		Shared: slices.ContainsFunc(own[6:], func(tag string) bool { return strings.HasPrefix(tag, "shared:") }),
 	}}
 	fsMode, _, _ := strings.Cut(fsys[2], ",")
-	m.fsReadOnly = fsMode == "ro"
-	m.readOnly = m.Options[0] == "ro" || m.fsReadOnly
+	m.readOnly = m.Options[0] == "ro" || fsMode == "ro"
 	return m, idErr == nil && parentErr == nil
 }
 
