@@ -48,6 +48,9 @@ func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 	if !p.CanSupport(req.Spec) || !validName.MatchString(req.Spec.Handle) || req.Spec.Block {
 		return volume.Refuse(fmt.Errorf("%w: use a filesystem volume whose handle matches %s", volume.ErrInvalid, validName))
 	}
+	if len(req.MountOptions()) > 0 {
+		return volume.Refuse(fmt.Errorf("%w: a directory takes no mount options", volume.ErrInvalid))
+	}
 	if err := ctx.Err(); err != nil {
 		return volume.Postpone(err)
 	}

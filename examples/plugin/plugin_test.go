@@ -40,3 +40,16 @@ func TestAHandleCannotLeaveTheDirectory(t *testing.T) {
 		t.Fatalf("got %v, want a refusal", err)
 	}
 }
+
+func TestMountOptionsAreRefused(t *testing.T) {
+	p := &plugin.Plugin{}
+	if err := p.Init(volumetest.NewHost(t)); err != nil {
+		t.Fatal(err)
+	}
+	spec := plugin.Spec("data")
+	spec.MountOptions = []string{"noexec"}
+	err := p.SetUp(t.Context(), volume.SetUpRequest{Spec: spec, TargetPath: filepath.Join(t.TempDir(), "target")})
+	if !errors.Is(err, volume.ErrInvalid) || volume.MayHaveHappened(err) {
+		t.Fatalf("got %v, want a refusal", err)
+	}
+}

@@ -76,6 +76,11 @@ func TestConformance(t *testing.T) {
 			volumetest.Run(t, volumetest.Config{
 				New:  func(*testing.T, mounttest.Machine) volume.VolumePlugin { return local.New() },
 				Spec: spec, Machine: machine,
+				Missing: func(t *testing.T, m mounttest.Machine, p volume.VolumePlugin) *volume.Spec {
+					missing := spec(t, m, p)
+					missing.Handle = filepath.Join(m.Dir(), "missing")
+					return missing
+				},
 			})
 		})
 	}

@@ -1,12 +1,8 @@
 package volumetest
 
 import (
-	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"sync"
@@ -14,168 +10,120 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.uber.org/zap"
 
-	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/mount/mounttest"
 	"github.com/volkit/volkit/volume"
 )
 
-// flawed is a plugin with every step, which is sound but for the one flaw named.
-type flawed struct {
-	flaw string
-	host volume.VolumeHost
-	seen sync.Map
+// configure gives the suite's config for one of the test plugins, with a flaw switched on.
+type configure func(flaw string, m mounttest.Machine) Config
+
+// brokenPlugins has each plugin with its flaw, the check that catches it, and what that must say.
+var brokenPlugins = []struct {
+	config      configure
+	flaw, check string
+	rule        rule
+	what        string
+}{
+	{flawedConfig, "learns its name late", "Identity", ruleIdentity, `the name is "unnamed" before Init and "flawed" after it`},
+	{flawedConfig, "claims every spec", "Identity", ruleIdentity, "CanSupport accepts a spec for the driver"},
+	{flawedConfig, "initialises once", "Identity", ruleIdentity, "a second Init failed: already initialised"},
+	{flawedConfig, "mounts nothing", "Lifecycle", ruleLifecycle, "SetUp succeeded, and nothing is mounted"},
+	{flawedConfig, "stacks mounts", "Repeats", ruleIdempotence, "on repeating SetUp: it added a mount"},
+	{flawedConfig, "attaches once", "Repeats", ruleIdempotence, "on repeating Attach: Attach failed: already attached"},
+	{flawedConfig, "needs its attachment", "NeverStarted", ruleUndo, "Detach failed: no device"},
+	{flawedConfig, "needs a mount", "HalfFinished", ruleUndo, "in SetUp (Bind) failed before acting: TearDown failed: not mounted"},
+	{flawedConfig, "trusts the directory", "Retry", ruleRetry, "(Bind) failed before acting: SetUp succeeded, and nothing is mounted"},
+	{flawedConfig, "remembers targets", "Restart", ruleRestart, "in a new instance: TearDown failed: unknown target"},
+	{flawedConfig, "trusts a marker", "Reboot", ruleRestart, "after a reboot: the holder cannot read what was written"},
+	{flawedConfig, "ignores read-only", "ReadOnly", ruleReadOnly, "with SetUpRequest.ReadOnly: SetUp succeeded for a read-only holder, who can write"},
+	{flawedConfig, "ignores the access mode", "ReadOnly", ruleReadOnly, "with the access mode ReadOnlyMany: SetUp succeeded"},
+	{flawedConfig, "shares read-only", "Holders", ruleIsolation, "the second holder cannot write"},
+	{flawedConfig, "tears all down", "Holders", ruleIsolation, "after the first holder left: the second holder has lost its target"},
+	{flawedConfig, "mixes volumes up", "Volumes", ruleIsolation, `reads "third volume", not "first volume"`},
+	{flawedConfig, "deletes data", "Data", ruleData, "a later holder cannot read what was written"},
+	{flawedConfig, "keeps ephemeral data", "Data", ruleData, "its data came back after TearDown"},
+	{flawedConfig, "ignores the context", "Cancelled", ruleContext, "SetUp returned <nil>, not context.Canceled"},
+	{flawedConfig, "drops the context", "Interrupted", ruleContext, "still waiting for Inspect"},
+	{flawedConfig, "stays staged", "Lifecycle", ruleCleanUp, "the staging path is still mounted"},
+	{flawedConfig, "leaves the target", "Lifecycle", ruleCleanUp, "the target is still there, as a directory"},
+	{flawedConfig, "mounts on the side", "Lifecycle", ruleCleanUp, `target.side"]`},
+	{flawedConfig, "swallows errors", "HalfFinished", ruleCleanUp, "TearDown succeeded, and the target is still mounted"},
+	{flawedConfig, "always claims no effect", "HalfFinished", ruleNoEffect, "marked NoEffect, yet before it"},
+	{flawedConfig, "logs the secret", "Lifecycle", ruleSecrecy, "MountDevice logged a secret"},
+	{flawedConfig, "quotes the secret", "HalfFinished", ruleSecrecy, "MountDevice returned the error mount with [the secret]"},
+	{flawedConfig, "edits the spec", "Lifecycle", ruleSpec, "SetUp changed the spec"},
+
+	{spoiltConfig, "gives a directory", "Lifecycle", ruleBlock, "the target is no block device: directory"},
+	{spoiltConfig, "creates anew", "Create", ruleCreate, "on repeating CreateVolume: one name gave the handles"},
+	{spoiltConfig, "keeps names in memory", "Create", ruleCreate, "in a new instance: one name gave the handles"},
+	{spoiltConfig, "has one volume", "Create", ruleCreate, "two names gave the one handle"},
+	{spoiltConfig, "rounds down", "Create", ruleCreate, "returned 33554431 bytes, and 33554432 were asked for"},
+	{spoiltConfig, "empties on a repeat", "Create", ruleCreate, "a holder cannot read what was written"},
+	{spoiltConfig, "deletes once", "Delete", ruleDelete, "on repeating DeleteVolume: DeleteVolume failed"},
+	{spoiltConfig, "knows its handles", "Delete", ruleDelete, "never issued: DeleteVolume failed"},
+	{spoiltConfig, "deletes nothing", "Delete", ruleDelete, "the old data came back"},
+	{spoiltConfig, "deletes once", "Clone", ruleDelete, "deleted what it had created: DeleteVolume failed"},
+	{spoiltConfig, "deletes nothing", "List", ruleList, "1 times, not 0"},
+	{spoiltConfig, "lists one page", "List", ruleList, "0 times, not 1"},
+	{spoiltConfig, "grows too little", "Expand", ruleExpand, "returned 67108863 bytes, and 67108864 were asked for"},
+	{spoiltConfig, "forgets the filesystem", "Expand", ruleExpand, "its total in Stats went from 33554432 to 33554432"},
+	{spoiltConfig, "shrinks", "Expand", ruleExpand, "shrank from 67108864 bytes to 33554432"},
+	{spoiltConfig, "grows by starting over", "Expand", ruleExpand, "cannot read what was written"},
+	{spoiltConfig, "only claims online", "ExpandOnline", ruleOnline, "NodeExpand failed: conflict"},
+	{spoiltConfig, "keeps snapshots in memory", "Snapshot", ruleSnapshot, "in a new instance: one name gave the IDs"},
+	{spoiltConfig, "needs the snapshot", "Snapshot", ruleSnapshot, "on repeating DeleteSnapshot: DeleteSnapshot failed"},
+	{spoiltConfig, "ignores the filter", "ListSnapshots", ruleList, "ListSnapshots by volume shows"},
+	{spoiltConfig, "copies nothing", "Restore", ruleCopy, "the copy cannot read what was written"},
+	{spoiltConfig, "retakes snapshots", "Restore", ruleCopy, `the copy reads "after the snapshot"`},
+	{spoiltConfig, "copies nothing", "Clone", ruleCopy, "the copy cannot read what was written"},
+	{spoiltConfig, "clones by alias", "Clone", ruleCopy, "the copy has the handle of its origin"},
+	{spoiltConfig, "shrugs at a missing source", "Clone", ruleMissingSource, "succeeded from a source that is gone"},
+	{spoiltConfig, "swaps its figures", "Stats", ruleStats, "figures that cannot be"},
+	{spoiltConfig, "measures nothing", "Stats", ruleStats, "no bytes for a volume that holds data"},
+	{spoiltConfig, "creates regardless", "StorageCancelled", ruleContext, "CreateVolume returned <nil>, not context.Canceled"},
+	{spoiltConfig, "quotes the secret", "StorageCancelled", ruleSecrecy, "CreateVolume returned the error log in with [the secret]"},
+	{spoiltConfig, "logs the secret", "Snapshot", ruleSecrecy, "CreateSnapshot logged a secret"},
+
+	{shelfConfig, "accepts a missing source", "MissingSource", ruleMissingSource, "succeeded from a volume that never existed"},
+	{shelfConfig, "accepts a missing snapshot", "MissingSource", ruleMissingSource, "succeeded from a snapshot that never existed"},
+	{shelfConfig, "checks only a source's spelling", "MissingSource", ruleMissingSource, "succeeded from a volume that was deleted"},
+	{shelfConfig, "keeps a failed copy", "MissingSource", ruleMissingSource, "a repeat of the failed CreateVolume succeeded"},
+	{shelfConfig, "answers with the old, smaller size", "OtherSize", ruleNameConflict, "succeeded with 33554432 bytes, and 67108864 were asked for"},
+	{shelfConfig, "echoes the size asked for", "OtherSize", ruleNameConflict, "claimed 67108864 bytes, and then 33554432"},
+	{spoiltConfig, "claims a size that it lacks", "OtherSize", ruleNameConflict, "its total in Stats went from 33554432 to 33554432"},
+	{shelfConfig, "accepts a name with another source", "OtherSource", ruleNameConflict, "under the name of a volume that had no source"},
+	{shelfConfig, "compares only the kind of source", "OtherSource", ruleNameConflict, "under the name of a copy of another"},
+	{shelfConfig, "gives a copy for an empty volume", "OtherSource", ruleNameConflict, "with no source, under the name of a copy"},
+	{shelfConfig, "hands out another volume's snapshot", "OtherVolume", ruleNameConflict, "under the name of another volume's snapshot"},
+	{shelfConfig, "mounts a missing volume as an empty one", "MissingVolume", ruleMissingVolume, "was deleted: every step succeeded"},
+	{shelfConfig, "makes the volume that it finds missing", "MissingVolume", ruleMissingVolume, "was deleted: every step succeeded"},
+	{shelfConfig, "falls back on memory", "MissingVolume", ruleMissingVolume, "was deleted: every step succeeded"},
+	{shelfConfig, "snapshots a missing volume", "MissingVolume", ruleMissingVolume, "CreateSnapshot succeeded of a volume that does not exist"},
+	{binderConfig, "mounts a missing volume as an empty one", "MissingVolume", ruleMissingVolume, "was removed: every step succeeded"},
+	{withMissing, "mounts a missing volume as an empty one", "MissingVolume", ruleMissingVolume, "Config.Missing: every step succeeded"},
+	{scratchConfig, "drops mount options", "MountOptions", ruleOptions, `mounted without "noexec"`},
+	{scratchConfig, "keeps only the first mount option", "MountOptions", ruleOptions, `mounted without "noatime"`},
+	{scratchConfig, "drops mount options when read-only", "MountOptions", ruleOptions, "for a read-only holder: every step succeeded"},
+	{shelfConfig, "binds without its options", "MountOptions", ruleOptions, "the holder can write"},
+	{withOptionsInSpec, "binds without its options", "MountOptions", ruleOptions, "the holder can write"},
 }
 
-func (p *flawed) has(flaw string) bool { return p.flaw == flaw }
-
-func (p *flawed) Init(host volume.VolumeHost) error {
-	if p.has("initialises once") && p.host.Dir != "" {
-		return errors.New("already initialised")
-	}
-	p.host = host
-	return nil
+func withMissing(flaw string, m mounttest.Machine) Config {
+	cfg := binderConfig(flaw, m)
+	cfg.Missing = flawedConfig(flaw, m).Spec
+	return cfg
 }
 
-func (p *flawed) GetPluginName() string {
-	if p.has("learns its name late") && p.host.Dir == "" {
-		return "unnamed"
+func withOptionsInSpec(flaw string, m mounttest.Machine) Config {
+	cfg := binderConfig(flaw, m)
+	plain := cfg.Spec
+	cfg.Spec = func(t *testing.T, m mounttest.Machine, p volume.VolumePlugin) *volume.Spec {
+		spec := plain(t, m, p)
+		spec.MountOptions = []string{"nosuid"}
+		return spec
 	}
-	return "flawed"
-}
-
-func (p *flawed) CanSupport(spec *volume.Spec) bool {
-	return spec.Driver == "flawed" || p.has("claims every spec")
-}
-
-func (p *flawed) Describe(*volume.Spec) (volume.Traits, error) {
-	return volume.Traits{Ephemeral: p.has("keeps ephemeral data")}, nil
-}
-
-func (*flawed) CanAttach(context.Context, *volume.Spec) (bool, error)      { return true, nil }
-func (*flawed) CanDeviceMount(context.Context, *volume.Spec) (bool, error) { return true, nil }
-
-func (p *flawed) Attach(_ context.Context, req volume.AttachRequest) (volume.Attachment, error) {
-	if _, again := p.seen.Swap(req.Spec.Handle, true); again && p.has("attaches once") {
-		return volume.Attachment{}, errors.New("already attached")
-	}
-	return volume.Attachment{DevicePath: "/dev/flawed"}, nil
-}
-
-func (p *flawed) Detach(_ context.Context, req volume.DetachRequest) error {
-	if p.has("needs its attachment") && req.Attachment.DevicePath == "" {
-		return errors.New("no device")
-	}
-	return nil
-}
-
-func (p *flawed) data(spec *volume.Spec) string {
-	if p.has("mixes volumes up") {
-		return p.host.Dir
-	}
-	return filepath.Join(p.host.Dir, spec.Handle)
-}
-
-func (p *flawed) MountDevice(ctx context.Context, req volume.MountDeviceRequest) error {
-	marker := req.StagingPath + ".done"
-	if _, err := os.Stat(marker); err == nil && p.has("trusts a marker") {
-		return nil
-	}
-	if p.has("logs the secret") {
-		p.host.Logger.Debug("logging in", zap.String("password", req.Secret["password"]))
-	}
-	err := errors.Join(os.MkdirAll(p.data(req.Spec), 0o750), os.WriteFile(marker, nil, 0o600))
-	if err == nil {
-		err = mount.EnsureBind(ctx, p.host.Mounter, mount.BindRequest{Source: p.data(req.Spec), Target: req.StagingPath})
-	}
-	if err != nil && p.has("quotes the secret") {
-		return fmt.Errorf("mount with %s: %w", req.Secret["password"], err)
-	}
-	return err
-}
-
-func (p *flawed) UnmountDevice(ctx context.Context, req volume.UnmountDeviceRequest) error {
-	if p.has("stays staged") {
-		return nil
-	}
-	err := mount.UnmountAll(ctx, p.host.Mounter, req.StagingPath)
-	if err == nil && p.has("deletes data") {
-		return os.RemoveAll(p.data(req.Spec))
-	}
-	return err
-}
-
-func (p *flawed) SetUp(ctx context.Context, req volume.SetUpRequest) error {
-	m, bind := p.host.Mounter, mount.BindRequest{Source: req.StagingPath, Target: req.TargetPath, ReadOnly: req.IsReadOnly()}
-	p.seen.Store(req.TargetPath, true)
-	_, missing := os.Lstat(req.TargetPath)
-	switch p.flaw {
-	case "mounts nothing":
-		return os.MkdirAll(req.TargetPath, 0o750)
-	case "stacks mounts":
-		return errors.Join(os.MkdirAll(req.TargetPath, 0o750), m.Bind(ctx, bind))
-	case "trusts the directory":
-		if missing == nil {
-			return nil
-		}
-	case "ignores read-only":
-		bind.ReadOnly = false
-	case "ignores the access mode":
-		bind.ReadOnly = req.ReadOnly || req.Spec.ReadOnly
-	case "shares read-only":
-		if bind.ReadOnly {
-			_ = m.SetReadOnly(ctx, req.StagingPath)
-		}
-	case "ignores the context":
-		ctx = context.WithoutCancel(ctx)
-	case "drops the context":
-		if ctx.Err() == nil {
-			ctx = context.WithoutCancel(ctx)
-		}
-	case "always claims no effect":
-		return volume.Postpone(mount.EnsureBind(ctx, m, bind))
-	case "edits the spec":
-		req.Spec.FSType = "ext4"
-	case "mounts on the side":
-		_ = mount.EnsureBind(ctx, m, mount.BindRequest{Source: req.StagingPath, Target: req.TargetPath + ".side"})
-	}
-	return mount.EnsureBind(ctx, m, bind)
-}
-
-func (p *flawed) TearDown(ctx context.Context, req volume.TearDownRequest) error {
-	m := p.host.Mounter
-	switch p.flaw {
-	case "needs a mount":
-		if info, _ := m.Inspect(ctx, req.TargetPath); info.Kind != mount.Missing && !info.Mounted {
-			return errors.New("not mounted")
-		}
-	case "remembers targets":
-		if _, ok := p.seen.Load(req.TargetPath); !ok {
-			return errors.New("unknown target")
-		}
-	case "leaves the target":
-		return mount.UnmountAll(ctx, m, req.TargetPath)
-	case "swallows errors":
-		_ = mount.Clear(ctx, m, req.TargetPath)
-		return nil
-	case "tears all down":
-		p.seen.Range(func(key, _ any) bool {
-			return !filepath.IsAbs(key.(string)) || mount.Clear(ctx, m, key.(string)) == nil
-		})
-	}
-	return mount.Clear(ctx, m, req.TargetPath)
-}
-
-func flawedConfig(flaw string, m mounttest.Machine) Config {
-	return Config{
-		New: func(*testing.T, mounttest.Machine) volume.VolumePlugin { return &flawed{flaw: flaw} },
-		Spec: func(*testing.T, mounttest.Machine, volume.VolumePlugin) *volume.Spec {
-			return &volume.Spec{Driver: "flawed", Handle: rand.Text()}
-		},
-		Machine: func(testing.TB) mounttest.Machine { return m },
-		Secret:  volume.Secret{"password": `open"sesame<`, "port": "1"},
-	}
+	return cfg
 }
 
 // report runs one check, and returns what it has to say.
@@ -184,6 +132,7 @@ func report(t *testing.T, name string, cfg Config) (text string) {
 		text = report
 		runtime.Goexit()
 	})
+	r.skipped = func(string) { runtime.Goexit() }
 	all := slices.Concat(checks, storageChecks)
 	c := all[slices.IndexFunc(all, func(c check) bool { return c.name == name })]
 	var wg sync.WaitGroup
@@ -192,53 +141,13 @@ func report(t *testing.T, name string, cfg Config) (text string) {
 	return text
 }
 
-// breakage is a flaw, the check that catches it, and what that must say.
-type breakage struct {
-	flaw, check string
-	rule        rule
-	what        string
-}
-
 func TestSuiteCatchesBrokenPlugins(t *testing.T) {
-	catches(t, checks, flawedConfig, []breakage{
-		{"learns its name late", "Identity", ruleIdentity, `the name is "unnamed" before Init and "flawed" after it`},
-		{"claims every spec", "Identity", ruleIdentity, "CanSupport accepts a spec for the driver"},
-		{"initialises once", "Identity", ruleIdentity, "a second Init failed: already initialised"},
-		{"mounts nothing", "Lifecycle", ruleLifecycle, "SetUp succeeded, and nothing is mounted"},
-		{"stacks mounts", "Repeats", ruleIdempotence, "on repeating SetUp: it added a mount"},
-		{"attaches once", "Repeats", ruleIdempotence, "on repeating Attach: Attach failed: already attached"},
-		{"needs its attachment", "NeverStarted", ruleUndo, "Detach failed: no device"},
-		{"needs a mount", "HalfFinished", ruleUndo, "in SetUp (Bind) failed before acting: TearDown failed: not mounted"},
-		{"trusts the directory", "Retry", ruleRetry, "(Bind) failed before acting: SetUp succeeded, and nothing is mounted"},
-		{"remembers targets", "Restart", ruleRestart, "in a new instance: TearDown failed: unknown target"},
-		{"trusts a marker", "Reboot", ruleRestart, "after a reboot: the holder cannot read what was written"},
-		{"ignores read-only", "ReadOnly", ruleReadOnly, "with SetUpRequest.ReadOnly: SetUp succeeded for a read-only holder, who can write"},
-		{"ignores the access mode", "ReadOnly", ruleReadOnly, "with the access mode ReadOnlyMany: SetUp succeeded"},
-		{"shares read-only", "Holders", ruleIsolation, "the second holder cannot write"},
-		{"tears all down", "Holders", ruleIsolation, "after the first holder left: the second holder has lost its target"},
-		{"mixes volumes up", "Volumes", ruleIsolation, `reads "third volume", not "first volume"`},
-		{"deletes data", "Data", ruleData, "a later holder cannot read what was written"},
-		{"keeps ephemeral data", "Data", ruleData, "its data came back after TearDown"},
-		{"ignores the context", "Cancelled", ruleContext, "SetUp returned <nil>, not context.Canceled"},
-		{"drops the context", "Interrupted", ruleContext, "still waiting for Inspect"},
-		{"stays staged", "Lifecycle", ruleCleanUp, "the staging path is still mounted"},
-		{"leaves the target", "Lifecycle", ruleCleanUp, "the target is still there, as a directory"},
-		{"mounts on the side", "Lifecycle", ruleCleanUp, `target.side"]`},
-		{"swallows errors", "HalfFinished", ruleCleanUp, "TearDown succeeded, and the target is still mounted"},
-		{"always claims no effect", "HalfFinished", ruleNoEffect, "marked NoEffect, yet before it"},
-		{"logs the secret", "Lifecycle", ruleSecrecy, "MountDevice logged a secret"},
-		{"quotes the secret", "HalfFinished", ruleSecrecy, "MountDevice returned the error mount with [the secret]"},
-		{"edits the spec", "Lifecycle", ruleSpec, "SetUp changed the spec"},
-	})
-}
-
-func catches(t *testing.T, checks []check, config func(string, mounttest.Machine) Config, cases []breakage) {
 	covered := map[string]bool{}
-	for _, c := range cases {
+	for _, c := range brokenPlugins {
 		covered[c.check] = true
 		t.Run(c.flaw, func(t *testing.T) {
 			mounttest.Each(t, func(t *testing.T, m mounttest.Machine) {
-				text := report(t, c.check, config(c.flaw, m))
+				text := report(t, c.check, c.config(c.flaw, m))
 				require.Contains(t, text, fmt.Sprintf("broken rule %q: %s", c.rule.name, c.rule.duty))
 				require.Contains(t, text, c.what)
 				require.Contains(t, text, "how to mend it: "+c.rule.mend)
@@ -246,13 +155,30 @@ func catches(t *testing.T, checks []check, config func(string, mounttest.Machine
 			})
 		})
 	}
-	for _, c := range checks {
+	for _, c := range slices.Concat(checks, storageChecks) {
 		require.True(t, covered[c.name], "the check %s needs a broken plugin", c.name)
 	}
 }
 
-func TestSuitePassesThePluginWithoutItsFlaws(t *testing.T) {
-	for _, c := range checks {
-		require.Empty(t, report(t, c.name, flawedConfig("", mounttest.New(t))), c.name)
+func TestSuitePassesSoundPlugins(t *testing.T) {
+	onDemand := shelfConfig("mounts a missing volume as an empty one", nil)
+	declared := onDemand
+	declared.CreatesOnDemand = true
+	onDemand.Spec = func(*testing.T, mounttest.Machine, volume.VolumePlugin) *volume.Spec {
+		return &volume.Spec{Driver: "flawed", Handle: rand.Text()}
+	}
+	for name, cfg := range map[string]Config{
+		"has every step":                    flawedConfig("", nil),
+		"binds what others make":            binderConfig("", nil),
+		"names a missing volume":            withMissing("", nil),
+		"applies mount options":             scratchConfig("", nil),
+		"provisions":                        shelfConfig("", nil),
+		"grows on a repeat":                 shelfConfig("grows on a repeat", nil),
+		"has no sizes":                      shelfConfig("has no sizes", nil),
+		"creates on first use":              onDemand,
+		"says that it creates on first use": declared,
+	} {
+		cfg.Machine = nil
+		t.Run(name, func(t *testing.T) { Run(t, cfg) })
 	}
 }

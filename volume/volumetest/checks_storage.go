@@ -232,7 +232,7 @@ func checkCopy(origin *holder, source volume.Source, text string, deletion step)
 	}
 	// Some storage keeps a source for as long as it has copies.
 	if r.allowed(deletion) && r.try(r.ctx, origin.creation(newName(), source, new(volume.Volume))) == nil {
-		r.failf("CreateVolume succeeded from a source that is gone")
+		r.broke(ruleMissingSource, "CreateVolume succeeded from a source that is gone")
 	}
 	h.acquire()
 	h.reads("the copy", text)

@@ -29,9 +29,14 @@
 //	spec         the spec is not changed
 //	block        the target of a block volume is a block device
 //
+//	mount options   a spec's mount options are applied, or the spec is refused
+//	missing volume  a volume that does not exist gives an error, unless the plugin creates on first use
+//
 // These hold unless volume.Capabilities answers no. The checks delete what they create.
 //
 //	create            each name gives one volume that is big enough, also in a new instance
+//	name conflict     a name that is taken never passes for a larger volume, or a copy of something else
+//	missing source    a clone or restore of something that does not exist fails
 //	delete            the data goes, and a volume that does not exist counts as deleted
 //	list              a list of volumes or snapshots shows what exists and matches, once each
 //	expand            a volume grows, keeps its data and never shrinks; Stats, if any, shows it
@@ -48,7 +53,8 @@
 //
 // [NewFake] gives a plugin that binds a directory per volume through the host's Mounter, be it the
 // fake or the kernel's. It has the optional interfaces that its config asks for, and no others that
-// add a step. [Fake.FailBefore], [Fake.FailHalfway], [Fake.FailAfter] and [Fake.Hold] change the next
+// add a step. Of mount options it heeds only "ro".
+// [Fake.FailBefore], [Fake.FailHalfway], [Fake.FailAfter] and [Fake.Hold] change the next
 // call of a method, and are built on [Fake.Intercept]. [Fake.Calls] and [Fake.Count] tell what arrived.
 //
 // The fake fails the test on a breach of the caller's duties: a step out of order, two calls at once

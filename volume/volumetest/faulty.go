@@ -2,6 +2,8 @@ package volumetest
 
 import (
 	"context"
+	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/volkit/volkit/mount"
@@ -12,6 +14,18 @@ import (
 type faulty struct {
 	mounttest.Machine
 	trap atomic.Pointer[trap]
+
+	mu     sync.Mutex
+	mounts []mount.MountRequest
+}
+
+// takeMounts returns the filesystem mounts that were asked for since it was last called.
+func (f *faulty) takeMounts() []mount.MountRequest {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	mounts := f.mounts
+	f.mounts = nil
+	return mounts
 }
 
 // Unwrap lets [mount.AsDisks] find the kernel's loop devices.
@@ -63,6 +77,11 @@ func (f *faulty) Bind(ctx context.Context, req mount.BindRequest) error {
 }
 
 func (f *faulty) Mount(ctx context.Context, req mount.MountRequest) error {
+	noted := req
+	noted.Options = slices.Clone(req.Options)
+	f.mu.Lock()
+	f.mounts = append(f.mounts, noted)
+	f.mu.Unlock()
 	return f.pass(ctx, "Mount", func() error { return f.Machine.Mount(ctx, req) })
 }
 

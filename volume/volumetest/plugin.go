@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
@@ -113,7 +114,8 @@ func (p core) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 			}
 			fl.targets[fl.Path] = true
 			if !fl.halfway {
-				return mount.EnsureBind(fl.ctx, fl.host.Mounter, mount.BindRequest{Source: source, Target: fl.Path, ReadOnly: req.IsReadOnly()})
+				readOnly := req.IsReadOnly() || slices.Contains(req.Spec.MountOptions, "ro")
+				return mount.EnsureBind(fl.ctx, fl.host.Mounter, mount.BindRequest{Source: source, Target: fl.Path, ReadOnly: readOnly})
 			}
 			if err := os.Mkdir(fl.Path, 0o750); !errors.Is(err, fs.ErrExist) {
 				return err

@@ -34,6 +34,7 @@ type rig struct {
 	// patience is how long a plugin may take to notice that its context has ended.
 	patience time.Duration
 	fatal    func(report string) // does not return
+	skipped  func(why string)    // does not return
 
 	m       mounttest.Machine // the suite's own view, free of faults
 	faulty  *faulty           // the plugin's view
@@ -46,6 +47,7 @@ type rig struct {
 	scene    string   // what led up to now, for the report
 	baseline []string // the mounts that are no step's work
 	paths    int
+	tempRoot string // the parent of the test's temporary directories, once it is needed
 
 	holders     []*holder
 	owed        []step // the deletions of what the check created
@@ -54,6 +56,7 @@ type rig struct {
 
 func newRig(t *testing.T, cfg Config, patience time.Duration, fatal func(string)) *rig {
 	r := &rig{t: t, ctx: t.Context(), cfg: cfg, patience: patience, fatal: fatal}
+	r.skipped = func(why string) { t.Skip(why) }
 	if cfg.Machine == nil {
 		r.m = mounttest.New(t)
 	} else {

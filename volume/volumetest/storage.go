@@ -23,8 +23,9 @@ const (
 func newName() string { return "volumetest-" + strings.ToLower(rand.Text()) }
 
 func (r *rig) skip(why string) {
+	r.deleteAll()
 	r.stop()
-	r.t.Skip(why)
+	r.skipped(why)
 }
 
 // needs returns a volume from Config.Spec, or skips the check if one of the features is a No for it.

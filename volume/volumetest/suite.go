@@ -28,6 +28,12 @@ type Config struct {
 	// Secret is sent with every step that takes one. The default is a made-up one.
 	// Values shorter than 6 bytes are not looked for in logs and errors, as they turn up by chance.
 	Secret volume.Secret
+	// Missing, if set, returns a spec like those of Spec for a volume that does not exist. It is for
+	// a plugin whose volumes the suite cannot take away by itself, such as one whose handles are paths.
+	Missing func(t *testing.T, m mounttest.Machine, p volume.VolumePlugin) *volume.Spec
+	// CreatesOnDemand says that a volume that does not exist is meant to be created on first use.
+	// It is needed only if Spec creates its volumes all the same.
+	CreatesOnDemand bool
 }
 
 // Run checks a plugin against the rules in the package comment. Each check is a subtest,
@@ -65,6 +71,8 @@ var checks = []check{
 	{"Holders", ruleIsolation, checkHolders},
 	{"Volumes", ruleIsolation, checkVolumes},
 	{"Data", ruleData, checkData},
+	{"MountOptions", ruleOptions, checkMountOptions},
+	{"MissingVolume", ruleMissingVolume, checkMissingVolume},
 	{"Cancelled", ruleContext, checkCancelled},
 	{"Interrupted", ruleContext, checkInterrupted},
 }
@@ -72,6 +80,10 @@ var checks = []check{
 // storageChecks skip themselves where volume.Capabilities answers no.
 var storageChecks = []check{
 	{"Create", ruleCreate, checkCreate},
+	{"OtherSize", ruleNameConflict, checkOtherSize},
+	{"OtherSource", ruleNameConflict, checkOtherSource},
+	{"OtherVolume", ruleNameConflict, checkOtherVolume},
+	{"MissingSource", ruleMissingSource, checkMissingSource},
 	{"Delete", ruleDelete, checkDelete},
 	{"List", ruleList, checkList},
 	{"Expand", ruleExpand, checkExpand},
@@ -123,12 +135,20 @@ var (
 		"use volume.Refuse and volume.Postpone only before the first change; after it, return a plain error so that the caller undoes the step"}
 	ruleSecrecy = rule{"secrecy", "no secret reaches a log or an error",
 		"print a volume.Secret whole, which hides it, never its values; mask them in what another program says"}
+	ruleOptions = rule{"mount options", "a spec's mount options are applied, or the spec is refused",
+		"pass the request's MountOptions() to the Mounter's Mount; if the plugin only binds, refuse a spec that has any, with volume.ErrInvalid"}
+	ruleMissingVolume = rule{"missing volume", "a volume that does not exist gives an error, never an empty volume",
+		"make storage only in CreateVolume, and return volume.ErrNotFound elsewhere; if volumes are meant to be created on first use, set Config.CreatesOnDemand"}
 	ruleSpec = rule{"spec", "a plugin does not change the spec that it is given", "work on spec.Clone()"}
 
 	ruleBlock = rule{"block", "the target of a block volume is a block device",
 		"bind the device itself on the target, or refuse a spec that has Block"}
 	ruleCreate = rule{"create", "each name gives one volume of its own, of at least the size asked for",
 		"derive the handle from req.Name, or keep the name with the volume; leave one that exists as it is, and round sizes up"}
+	ruleNameConflict = rule{"name conflict", "a name that is taken never passes for a larger volume, or for a copy of something else",
+		"keep the size and the source with each name, and return volume.ErrConflict if they do not meet the request; return a volume's real size, or 0 if it has none"}
+	ruleMissingSource = rule{"missing source", "a clone or restore of something that does not exist fails",
+		"look for req.Source before making anything, and return volume.ErrNotFound if it is not there"}
 	ruleDelete = rule{"delete", "DeleteVolume removes the data, and succeeds for a volume that does not exist",
 		"remove all that CreateVolume made, and take a missing volume, or a handle that you never issued, for success"}
 	ruleList = rule{"list", "a list shows what exists and matches, once each",
@@ -140,7 +160,7 @@ var (
 	ruleSnapshot = rule{"snapshot", "each name gives one snapshot of its own, and deleting one that does not exist succeeds",
 		"derive the ID from req.Name, or keep the name with the snapshot; fill in Volume and Ready, and take a missing snapshot for deleted"}
 	ruleCopy = rule{"copy", "a restore or clone holds its source's data, and is independent of it",
-		"copy the data once, when the snapshot or volume is first made, and return volume.ErrNotFound for a source that is missing"}
+		"copy the data once, when the snapshot or volume is first made"}
 	ruleStats = rule{"stats", "Stats describes a published volume with figures that can be true",
 		"measure req.Path with the Mounter's Usage, and leave what is not known at 0"}
 )
