@@ -107,6 +107,9 @@ func (p *shelf) CreateVolume(ctx context.Context, req volume.CreateVolumeRequest
 	if err := ctx.Err(); err != nil {
 		return volume.Volume{}, err
 	}
+	if p.flaw == "never clones" { // no flaw, unless it claims to
+		req.Source = volume.Source{}
+	}
 	want := volume.Volume{Handle: req.Name, Size: req.Spec.Capacity, Source: req.Source}
 	if have, found := p.load(req.Name); found {
 		return p.createAgain(have, want)
@@ -182,7 +185,7 @@ func shelfConfig(flaw string, m mounttest.Machine) Config {
 	cfg.New = func(*testing.T, mounttest.Machine) volume.VolumePlugin { return &shelf{binder{flaw: flaw}} }
 	cfg.Spec = func(t *testing.T, _ mounttest.Machine, p volume.VolumePlugin) *volume.Spec {
 		spec := &volume.Spec{Driver: "flawed"}
-		made, err := p.(*shelf).CreateVolume(t.Context(), volume.CreateVolumeRequest{Name: rand.Text(), Spec: spec})
+		made, err := p.(volume.Provisioner).CreateVolume(t.Context(), volume.CreateVolumeRequest{Name: rand.Text(), Spec: spec})
 		require.NoError(t, err)
 		spec.Handle = made.Handle
 		return spec

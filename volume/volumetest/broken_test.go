@@ -86,6 +86,7 @@ var brokenPlugins = []struct {
 	{spoiltConfig, "logs the secret", "Snapshot", ruleSecrecy, "CreateSnapshot logged a secret"},
 
 	{shelfConfig, "accepts a missing source", "MissingSource", ruleMissingSource, "succeeded from a volume that never existed"},
+	{withoutReport, "accepts a missing source", "MissingSource", ruleMissingSource, "succeeded from a volume that never existed"},
 	{shelfConfig, "accepts a missing snapshot", "MissingSource", ruleMissingSource, "succeeded from a snapshot that never existed"},
 	{shelfConfig, "checks only a source's spelling", "MissingSource", ruleMissingSource, "succeeded from a volume that was deleted"},
 	{shelfConfig, "keeps a failed copy", "MissingSource", ruleMissingSource, "a repeat of the failed CreateVolume succeeded"},
@@ -107,6 +108,15 @@ var brokenPlugins = []struct {
 	{scratchConfig, "drops mount options when read-only", "MountOptions", ruleOptions, "for a read-only holder: every step succeeded"},
 	{shelfConfig, "binds without its options", "MountOptions", ruleOptions, "the holder can write"},
 	{withOptionsInSpec, "binds without its options", "MountOptions", ruleOptions, "the holder can write"},
+}
+
+// withoutReport hides all but CreateVolume and DeleteVolume, so that the plugin does not claim its clones.
+func withoutReport(flaw string, m mounttest.Machine) Config {
+	cfg := shelfConfig(flaw, m)
+	cfg.New = func(*testing.T, mounttest.Machine) volume.VolumePlugin {
+		return struct{ volume.Provisioner }{&shelf{binder{flaw: flaw}}}
+	}
+	return cfg
 }
 
 func withMissing(flaw string, m mounttest.Machine) Config {
@@ -168,15 +178,18 @@ func TestSuitePassesSoundPlugins(t *testing.T) {
 		return &volume.Spec{Driver: "flawed", Handle: rand.Text()}
 	}
 	for name, cfg := range map[string]Config{
-		"has every step":                    flawedConfig("", nil),
-		"binds what others make":            binderConfig("", nil),
-		"names a missing volume":            withMissing("", nil),
-		"applies mount options":             scratchConfig("", nil),
-		"provisions":                        shelfConfig("", nil),
-		"grows on a repeat":                 shelfConfig("grows on a repeat", nil),
-		"has no sizes":                      shelfConfig("has no sizes", nil),
-		"creates on first use":              onDemand,
-		"says that it creates on first use": declared,
+		"has every step":                            flawedConfig("", nil),
+		"binds what others make":                    binderConfig("", nil),
+		"names a missing volume":                    withMissing("", nil),
+		"applies mount options":                     scratchConfig("", nil),
+		"only binds, and is given no mount options": binderConfig("binds without its options", nil),
+		"clones without claiming to":                withoutReport("", nil),
+		"never clones":                              withoutReport("never clones", nil),
+		"provisions":                                shelfConfig("", nil),
+		"grows on a repeat":                         shelfConfig("grows on a repeat", nil),
+		"has no sizes":                              shelfConfig("has no sizes", nil),
+		"creates on first use":                      onDemand,
+		"says that it creates on first use":         declared,
 	} {
 		cfg.Machine = nil
 		t.Run(name, func(t *testing.T) { Run(t, cfg) })

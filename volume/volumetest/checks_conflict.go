@@ -64,7 +64,7 @@ type sourceKind struct {
 
 // sourceKinds returns those that the plugin offers for volumes like v, or skips the check.
 func (v *vol) sourceKinds() (kinds []sourceKind) {
-	if v.can(capability.Clone) {
+	if v.can(capability.Clone) || v.clonesUnannounced() {
 		kinds = append(kinds, sourceKind{"volume", volume.Source{Volume: unknownID}, func() (volume.Source, step) {
 			origin := v.own()
 			return volume.Source{Volume: origin.spec.Handle}, origin.deletion()
@@ -81,6 +81,27 @@ func (v *vol) sourceKinds() (kinds []sourceKind) {
 		v.r.skip("the plugin neither clones nor restores")
 	}
 	return kinds
+}
+
+// clonesUnannounced reports whether a plugin that has no way to claim clones makes them all the same.
+func (v *vol) clonesUnannounced() bool {
+	r := v.r
+	if _, reports := r.plugin.(volume.CapabilityReporter); reports {
+		return false
+	}
+	origin := v.own().newHolder()
+	text := origin.fill("original")
+	var got volume.Volume
+	if text == "" || r.try(r.ctx, origin.creation(newName(), volume.Source{Volume: origin.spec.Handle}, &got)) != nil {
+		return false
+	}
+	h := origin.with(got).describe().newHolder()
+	if !h.tryAcquire() {
+		return false
+	}
+	copied, _ := h.read() // an empty volume has nothing to read
+	h.release()
+	return copied == text
 }
 
 // refusesToCreate checks that CreateVolume fails, and that a repeat does not take what it left for a volume.
