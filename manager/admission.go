@@ -190,13 +190,29 @@ func (t *volumeTable) reserveForDelete(key, name string) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	v := t.entryLocked(key)
+	if err := v.checkUnusedLocked(); err != nil {
+		return err
+	}
+	v.deletingAs = name
+	return nil
+}
+
+// checkUnused is reserveForDelete without the reservation.
+func (t *volumeTable) checkUnused(key string) error {
+	v := t.pin(key)
+	defer t.unpin(v)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return v.checkUnusedLocked()
+}
+
+func (v *volumeEntry) checkUnusedLocked() error {
 	if h := v.findHolderLocked(anyHolder); h != nil {
 		return blockedBy(h, "has the volume").err
 	}
 	if !v.Down || v.Retry != nil {
 		return verdict.Postponef(volume.ErrConflict, "the volume may still be staged or attached; reconcile first")
 	}
-	v.deletingAs = name
 	return nil
 }
 

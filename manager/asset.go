@@ -3,6 +3,8 @@ package manager
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"time"
 
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager/internal/record"
@@ -32,6 +34,13 @@ type Asset struct {
 	Size   int64  `json:"size,omitempty"`
 	// Source is the handle of the volume that a snapshot was taken of.
 	Source string `json:"source,omitempty"`
+	// SourceName is that volume's name, if it was created here.
+	SourceName string `json:"sourceName,omitempty"`
+	// Created is zero for a volume that is older than this field.
+	Created time.Time         `json:"created,omitzero"`
+	Labels  map[string]string `json:"labels,omitempty"`
+	// Workload is the one with which a volume is deleted, if any.
+	Workload string `json:"workload,omitempty"`
 	// State is StateCreating, StateReady, StateDeleting or StateDamaged.
 	State State  `json:"state"`
 	Error string `json:"error,omitempty"`
@@ -45,11 +54,12 @@ type Asset struct {
 // Asset describes one volume or snapshot that was created here, from memory, or gives an
 // error that wraps volume.ErrNotFound. KindSnapshot also finds a group.
 func (m *Manager) Asset(kind AssetKind, name string) (Asset, error) {
-	rec, exists := m.provisioner.find(record.Kind(kind), name)
-	if !exists {
+	a := m.provisioner.lookUp(record.Kind(kind), name)
+	if a == nil {
 		return Asset{}, opError(string(kind), name, volume.Refuse(volume.ErrNotFound))
 	}
-	s := describeAsset(&rec)
+	s := m.provisioner.describe(a)
+	rec := m.provisioner.read(a).Asset
 	if copier := m.copierOf(&rec); copier != nil {
 		s.Progress, _ = m.copyProgress(copier, rec.Key)
 	}
@@ -73,6 +83,30 @@ func (m *Manager) Volume(name string) (*volume.Spec, error) {
 	return nil, opError("volume", name, err)
 }
 
+func (p *provisioner) describe(a *asset) Asset {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.describeLocked(a)
+}
+
+// describeLocked is describeAsset with the present names of a snapshot's sources.
+func (p *provisioner) describeLocked(a *asset) Asset {
+	s := describeAsset(&a.Asset)
+	sourceName := func(i int) string {
+		if source := p.byLineage[a.SourceKeys[i]]; source != nil {
+			return source.Name
+		}
+		return a.Sources[i].Name
+	}
+	if a.Kind == record.KindSnapshot && a.Phase != record.Damaged {
+		s.SourceName = sourceName(0)
+	}
+	for i := range s.Members {
+		s.Members[i].SourceName = sourceName(i)
+	}
+	return s
+}
+
 func describeAsset(a *record.Asset) Asset {
 	s := Asset{
 		Kind:      AssetKind(a.Kind),
@@ -81,6 +115,9 @@ func describeAsset(a *record.Asset) Asset {
 		Driver:    a.Plugin,
 		Class:     a.ClassName,
 		Handle:    a.Handle,
+		Created:   a.CreatedAt(),
+		Labels:    maps.Clone(a.Labels),
+		Workload:  a.Workload,
 		State:     State(a.Phase),
 		Error:     a.Retry.String(),
 		Stuck:     a.Retry.IsStuck(),

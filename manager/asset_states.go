@@ -2,10 +2,13 @@ package manager
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/params"
 	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/manager/internal/labels"
 	"github.com/volkit/volkit/manager/internal/members"
 	"github.com/volkit/volkit/manager/internal/oplock"
 	"github.com/volkit/volkit/manager/internal/record"
@@ -33,7 +36,13 @@ func (p *provisioner) joinCreate(req assetRequest, planned *record.Asset) (*asse
 		if err := p.checkSourcesLocked(planned); err != nil {
 			return nil, err
 		}
+		if err := p.checkOwnDirectoryLocked(planned); err != nil {
+			return nil, err
+		}
 		a = &asset{Asset: *planned}
+		a.Created = p.cfg.now().UTC()
+		a.Workload = req.workload
+		a.Labels, _ = labels.Apply(nil, req.labels, nil) // create has checked them
 		a.Kind = req.kind
 		a.Name = req.name
 		a.RequestDigest = req.digest
@@ -41,17 +50,103 @@ func (p *provisioner) joinCreate(req assetRequest, planned *record.Asset) (*asse
 		p.saveLocked(a)
 	case a.Phase == record.Damaged:
 		return nil, errAssetDamaged
-	case a.Phase == record.Deleting:
+	case a.Phase == record.Deleting || a.Orphaned:
 		return nil, verdict.Postponef(volume.ErrConflict, "the %s of that name is still being deleted", a.Kind)
 	case req.class != "" && req.class != a.ClassName:
 		return nil, verdict.Refusef(volume.ErrConflict, "a %s of that name exists in class %q; choose another name", a.Kind, a.ClassName)
+	case req.workload != "" && req.workload != a.Workload:
+		return nil, verdict.Refusef(volume.ErrConflict, "a %s of that name exists, and does not end with workload %q; choose another name", a.Kind, req.workload)
 	case a.RequestDigest != req.digest || a.Kind != req.kind:
 		if why := req.differs(&a.Asset); why != "" {
 			return nil, verdict.Refusef(volume.ErrConflict, "a %s of that name exists %s", a.Kind, why)
 		}
 	}
+	next, err := labels.Apply(a.Labels, req.labels, nil)
+	if err != nil {
+		return nil, err
+	}
+	if !maps.Equal(next, a.Labels) {
+		a.Labels = next
+		p.saveLocked(a)
+	}
 	a.callers++
 	return a, nil
+}
+
+// checkOwnDirectoryLocked refuses a volume that the driver would put where another is, which has been renamed or retained since.
+func (p *provisioner) checkOwnDirectoryLocked(rec *record.Asset) error {
+	names := params.TemplateNames(rec.Parameters)
+	if names == "" {
+		return nil
+	}
+	for _, other := range p.byVolumeKey {
+		if other.ClassName == rec.ClassName && params.TemplateNames(other.Parameters) == names {
+			return verdict.Refusef(volume.ErrConflict, "class %q makes a path from the name, and volume %q was created under this one, so they would share their data; choose another name", rec.ClassName, other.Name)
+		}
+	}
+	return nil
+}
+
+// adoptLocked adds a volume that exists already, and takes it off the list of the retained.
+func (p *provisioner) adoptLocked(rec record.Asset) (*asset, error) {
+	named := p.assets[record.AssetName(rec.Kind, rec.Name)]
+	owner := p.byVolumeKey[rec.VolumeKey]
+	switch {
+	case owner != nil && owner == named && owner.Phase == record.Ready && owner.ClassName == rec.ClassName:
+		return owner, nil
+	case owner != nil:
+		return nil, verdict.Refusef(volume.ErrConflict, "handle %q is volume %q of class %q already; rename that, or use it as it is", rec.Handle, owner.Name, owner.ClassName)
+	case named != nil:
+		return nil, verdict.Refusef(volume.ErrConflict, "a volume of that name exists; choose another name")
+	}
+	a := &asset{Asset: rec, sent: true}
+	changes := []record.Change{a.changeLocked()}
+	retainedName := record.RetainedName(rec.Kind, rec.Plugin, rec.Handle)
+	if _, wasRetained := p.retained[retainedName]; wasRetained {
+		delete(p.retained, retainedName)
+		changes = append(changes, record.SetAsset(retainedName, nil))
+	}
+	a.ticket = p.db.Write(changes...)
+	p.indexLocked(a)
+	return a, nil
+}
+
+// swapLocked is the instant of a rollback: standIn takes old's name and all that goes with it, and old turns to deleting.
+// size is what old had when the rollback began.
+func (p *provisioner) swapLocked(old, standIn *asset, size int64) error {
+	switch {
+	case standIn.Replaces == "" && !standIn.gone:
+		return nil // a repeat beside this call has done it
+	case standIn.gone || standIn.Phase != record.Ready, old.gone || old.Phase != record.Ready || old.Replaces != "":
+		return errDeletedMeanwhile
+	case old.Spec.Capacity != size || p.volumes.readKey(old.VolumeKey).size.StorageOwed():
+		return verdict.Postponef(volume.ErrConflict, "the volume is being expanded; repeat the rollback after that")
+	}
+	if err := p.checkNotNeededLocked(old); err != nil {
+		return err
+	}
+	if err := p.volumes.reserveForDelete(old.VolumeKey, old.Name); err != nil {
+		return err
+	}
+	p.unindexLocked(old)
+	p.unindexLocked(standIn)
+	standIn.Replaces = ""
+	standIn.RequestDigest = old.RequestDigest
+	standIn.Policy = old.Policy
+	standIn.Created = old.Created
+	standIn.Labels = old.Labels
+	standIn.Workload = old.Workload
+	standIn.Orphaned = old.Orphaned
+	standIn.lastCreate = old.lastCreate
+	standIn.FormerKeys = slices.DeleteFunc(slices.Clone(old.VolumeKeys()), func(key string) bool { return len(p.snapshotsByKey[key]) == 0 })
+	standIn.Origin = old.OriginalSource()
+
+	old.Replaces = old.Name
+	old.Phase = record.Deleting
+	old.Workload = ""
+	old.FormerKeys = nil
+	p.moveLocked(move{standIn, old.Name}, move{old, standIn.Name})
+	return nil
 }
 
 // checkSourcesLocked checks that nothing which rec is made from has begun to go since it was planned, and notes a source that is still growing.
@@ -91,13 +186,27 @@ func (p *provisioner) joinSnapshot(name string) (*asset, error) {
 	return a, nil
 }
 
+// deleteMode says who wants an asset deleted.
+type deleteMode int
+
+const (
+	deleteRequested deleteMode = iota
+	deleteForced
+	// deleteExpired is the manager's own, and does nothing to an asset that no longer expires.
+	deleteExpired
+)
+
 // joinDelete counts a caller in and records that a is to go, unless something needs it or it has gone already.
-func (p *provisioner) joinDelete(a *asset, force bool) (joined bool, _ error) {
+func (p *provisioner) joinDelete(a *asset, mode deleteMode) (joined bool, _ error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if a.gone {
+	if a.gone || mode == deleteExpired && !a.expiresLocked() {
 		return false, nil
 	}
+	if mode == deleteExpired {
+		a.pollAt = p.cfg.now().Add(maxPoll)
+	}
+	force := mode == deleteForced
 	if err := p.checkDeletableLocked(a, force); err != nil {
 		return false, err
 	}
@@ -111,12 +220,12 @@ func (p *provisioner) joinDelete(a *asset, force bool) (joined bool, _ error) {
 	}
 	switch {
 	case a.Phase == record.Damaged:
-		a.keepLocked("its record was damaged")
+		p.retainLocked(a, "its record was damaged")
 		a.gone = true
 	case a.Phase == record.Deleting:
 	case a.Handle == "":
 		a.Policy = capability.Delete // nobody has seen it, so there is nothing to retain
-	default:
+	case !a.expiresLocked():
 		a.phaseBeforeDelete = a.Phase
 	}
 	a.Phase = record.Deleting
@@ -125,11 +234,19 @@ func (p *provisioner) joinDelete(a *asset, force bool) (joined bool, _ error) {
 	return true, nil
 }
 
-func (p *provisioner) checkDeletableLocked(a *asset, force bool) error {
+// checkNotNeededLocked refuses while something is being made from a.
+func (p *provisioner) checkNotNeededLocked(a *asset) error {
 	for other := range p.unfinished {
 		if other.needsLocked(a) {
 			return verdict.Postponef(volume.ErrConflict, "%s %q is still being made from it; finish or delete that first", other.Kind, other.Name)
 		}
+	}
+	return nil
+}
+
+func (p *provisioner) checkDeletableLocked(a *asset, force bool) error {
+	if err := p.checkNotNeededLocked(a); err != nil {
+		return err
 	}
 	switch {
 	case force:
@@ -156,6 +273,10 @@ func (p *provisioner) leave(a *asset, failed bool) (forgotten bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	a.callers--
+	a.lastCreate = p.volumes.tick()
+	if a.Replaces != "" && a.Phase != record.Deleting { // a repeat of the rollback may still want it
+		a.pollAt = p.cfg.now().Add(p.cfg.GracePeriod)
+	}
 	if !failed || a.sent || a.gone || a.callers > 0 {
 		return false
 	}
@@ -265,7 +386,7 @@ func (p *provisioner) markDeleted(a *asset, keptBecause string, hasVolumeLock bo
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if keptBecause != "" {
-		a.keepLocked(keptBecause)
+		p.retainLocked(a, keptBecause)
 	}
 	a.gone = true
 	if hasVolumeLock {
@@ -273,10 +394,6 @@ func (p *provisioner) markDeleted(a *asset, keptBecause string, hasVolumeLock bo
 	} else {
 		p.saveLocked(a)
 	}
-}
-
-func (a *asset) keepLocked(reason string) {
-	a.kept = &Kept{Driver: a.Plugin, Handle: a.Handle, Key: a.Key, Reason: reason}
 }
 
 // markSucceeded clears the record of earlier failures.

@@ -36,6 +36,10 @@ type CreateRequest struct {
 	// Namespace and Annotations stand for the claim's in a class's secret templates. Namespace defaults to "default".
 	Namespace   string
 	Annotations map[string]string
+	// Labels are as in Manager.Label. A repeat adds its own.
+	Labels map[string]string
+	// Workload, if set, has the volume deleted when that workload is released as a whole or pruned, as soon as nobody holds it.
+	Workload string
 }
 
 // Create provisions a volume and returns the spec with which to acquire it. Repeating it returns the same volume,
@@ -45,12 +49,14 @@ type CreateRequest struct {
 // holds, the volume is on record: a repeat or Reconcile finishes it, and Delete undoes it.
 func (m *Manager) Create(ctx context.Context, req CreateRequest) (*volume.Spec, error) {
 	rec, err := m.provisioner.create(ctx, assetRequest{
-		kind:    record.KindVolume,
-		name:    req.Name,
-		class:   req.Class,
-		digest:  req.digest(),
-		differs: req.differsFrom,
-		plan:    func() (record.Asset, error) { return m.provisioner.planVolume(ctx, req) },
+		kind:     record.KindVolume,
+		name:     req.Name,
+		class:    req.Class,
+		digest:   req.digest(),
+		differs:  req.differsFrom,
+		labels:   req.Labels,
+		workload: req.Workload,
+		plan:     func() (record.Asset, error) { return m.provisioner.planVolume(ctx, req) },
 	})
 	if err != nil {
 		return nil, opError("create", req.Name, err)
@@ -74,7 +80,7 @@ func (req CreateRequest) differsFrom(rec *record.Asset) string {
 		what = "volume mode (block or filesystem)"
 	case req.AccessMode != rec.Spec.AccessMode:
 		what = "access mode"
-	case req.FromSnapshot != cmp.Or(rec.FromMember, rec.FromSnapshot) || from.Handle != rec.Content.Volume:
+	case *rec.OriginalSource() != record.Origin{Snapshot: req.FromSnapshot, Volume: from.Handle}:
 		what = "source"
 	case req.AttributesClass != rec.AttributesClass:
 		what = "attributes class"
@@ -114,7 +120,7 @@ func (p *provisioner) planVolume(ctx context.Context, req CreateRequest) (rec re
 	case req.AccessMode > volume.ReadWriteMany:
 		return rec, verdict.Invalidf("%v is not an access mode", req.AccessMode)
 	}
-	if err := limit.Text("namespace", volume.MaxNameSize, req.Namespace); err != nil {
+	if err := cmp.Or(limit.Text("namespace", volume.MaxNameSize, req.Namespace), limit.Text("workload", volume.MaxNameSize, req.Workload)); err != nil {
 		return rec, verdict.Invalidf("%w", err)
 	}
 	class, err := p.classForCreate(ctx, req)
@@ -157,9 +163,6 @@ func (p *provisioner) planVolume(ctx context.Context, req CreateRequest) (rec re
 	}
 	if err := source.applyTo(&rec); err != nil {
 		return rec, err
-	}
-	if req.FromSnapshot != rec.FromSnapshot {
-		rec.FromMember = req.FromSnapshot
 	}
 	if !spec.Block {
 		spec.FSType = cmp.Or(spec.FSType, settings.DefaultFSType)

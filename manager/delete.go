@@ -75,8 +75,12 @@ func (m *Manager) finishReleasesBeforeDelete(ctx context.Context, key string) {
 }
 
 func (p *provisioner) delete(ctx context.Context, a *asset, force bool) error {
+	mode := deleteRequested
+	if force {
+		mode = deleteForced
+	}
 	for { // another caller's delete, refused meanwhile, makes the asset ready again
-		joined, err := p.joinDelete(a, force)
+		joined, err := p.joinDelete(a, mode)
 		if err != nil {
 			return err
 		}

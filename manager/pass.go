@@ -22,6 +22,8 @@ type Report struct {
 	Repaired []Holder `json:"repaired,omitempty"`
 	// Released lists the holders that are gone.
 	Released []Holder `json:"released,omitempty"`
+	// Deleted names the volumes that have gone with their workloads.
+	Deleted []string `json:"deleted,omitempty"`
 	// Remaining lists the volumes that still need work.
 	Remaining []VolumeStatus `json:"remaining,omitempty"`
 	// Unfinished lists the assets that are not ready.
@@ -86,11 +88,40 @@ func (p *pass) reconcile(ctx context.Context, match func(schedule) bool) {
 		return hasRecord(v) && match(v.scheduleLocked(m.cfg.GracePeriod))
 	}, m.reconcileVolume)
 	for a, s := range m.provisioner.schedules() {
-		if match(s) {
+		if match(s) && !s.expires {
 			all[a.Plugin] = append(all[a.Plugin], func() { p.visitAsset(ctx, a) })
 		}
 	}
 	p.start(all)
+}
+
+// deleteExpired deletes what has expired, once the rest of the pass has taken its holders away.
+func (p *pass) deleteExpired(ctx context.Context) {
+	p.running.Wait()
+	now := p.m.cfg.now()
+	p.startDeletes(ctx, func(s schedule) bool { return !s.inGrace || s.isDue(now) })
+}
+
+// startDeletes starts deleting the assets that expire, and whose schedule matches.
+func (p *pass) startDeletes(ctx context.Context, match func(schedule) bool) {
+	all := visits{}
+	for a, s := range p.m.provisioner.schedules() {
+		if s.expires && !s.busy && match(s) {
+			all[a.Plugin] = append(all[a.Plugin], func() { p.visitExpired(ctx, a) })
+		}
+	}
+	p.start(all)
+}
+
+func (p *pass) visitExpired(ctx context.Context, a *asset) {
+	deleted, err := p.m.deleteExpired(ctx, a)
+	rec := p.m.provisioner.read(a)
+	if err != nil {
+		p.fail(fmt.Errorf("%s %q: %w", rec.Plugin, rec.Name, err))
+	}
+	if deleted && rec.Replaces == "" {
+		p.add(Report{Deleted: []string{rec.Name}})
+	}
 }
 
 func hasRecord(v *volumeEntry) bool { return v.stateLocked() != volumeAbsent }
@@ -143,7 +174,7 @@ func (p *pass) visitAsset(ctx context.Context, a *asset) {
 		return
 	}
 	if err := p.m.provisioner.runOperation(t, a, false); err != nil {
-		p.fail(fmt.Errorf("%s %q: %w", a.Plugin, a.Name, err))
+		p.fail(fmt.Errorf("%s %q: %w", a.Plugin, p.m.provisioner.read(a).Name, err))
 	}
 }
 
@@ -152,6 +183,7 @@ func (p *pass) add(r Report) {
 	defer p.mu.Unlock()
 	p.report.Repaired = append(p.report.Repaired, r.Repaired...)
 	p.report.Released = append(p.report.Released, r.Released...)
+	p.report.Deleted = append(p.report.Deleted, r.Deleted...)
 	p.report.Leftovers = append(p.report.Leftovers, r.Leftovers...)
 }
 
@@ -210,6 +242,7 @@ func (p *pass) finish(ctx context.Context, op string) (Report, error) {
 	r := Report{
 		Repaired:   slices.SortedFunc(slices.Values(p.report.Repaired), compareHolders),
 		Released:   slices.SortedFunc(slices.Values(p.report.Released), compareHolders),
+		Deleted:    slices.Sorted(slices.Values(p.report.Deleted)),
 		Leftovers:  slices.Sorted(slices.Values(p.report.Leftovers)),
 		Unfinished: p.m.provisioner.list(func(a *asset) bool { return a.Phase != record.Ready && a.callers == 0 }),
 		Remaining: p.m.volumeStatuses(nil, func(v *volumeEntry) bool {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/manager/internal/labels"
 	"github.com/volkit/volkit/manager/internal/oplock"
 	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/volume"
@@ -25,13 +26,38 @@ type provisioner struct {
 	*env
 	volumes *volumeTable
 
-	mu          sync.Mutex
-	assets      map[string]*asset // by record.AssetName
-	unfinished  map[*asset]bool   // those that are not ready
-	byVolumeKey map[string]*asset // the volumes whose handle is known
+	mu       sync.Mutex
+	assets   map[string]*asset       // by record.AssetName
+	retained map[string]record.Asset // by record.RetainedName
+
+	// Indexes of assets, which indexLocked keeps.
+	unfinished     map[*asset]bool   // those that are not ready, or that expire
+	byVolumeKey    map[string]*asset // the volumes whose handle is known
+	byLineage      map[string]*asset // those that have a name, also by their former keys
+	byWorkload     assetSets         // the volumes that end with one
+	snapshotsByKey assetSets         // by the keys of their sources
+
+	lastTimedName time.Time
 }
 
-// asset is an asset in memory. Its kind, name, key and plugin never change. All else but its lock is guarded by provisioner.mu.
+// assetSets has no empty set.
+type assetSets map[string]map[*asset]bool
+
+func (s assetSets) add(key string, a *asset) {
+	if s[key] == nil {
+		s[key] = map[*asset]bool{}
+	}
+	s[key][a] = true
+}
+
+func (s assetSets) remove(key string, a *asset) {
+	delete(s[key], a)
+	if len(s[key]) == 0 {
+		delete(s, key)
+	}
+}
+
+// asset is an asset in memory. Its kind, key and plugin never change. All else but its lock is guarded by provisioner.mu.
 type asset struct {
 	record.Asset
 	lock   oplock.Lock
@@ -43,7 +69,9 @@ type asset struct {
 	sent bool
 	// phaseBeforeDelete is the phase to return to if a delete certainly does nothing.
 	phaseBeforeDelete record.Phase
-	// pollAt is when to ask again about a snapshot that is not ready.
+	// lastCreate is the volume table's clock when a caller last left it, so that Prune can tell which came after it began.
+	lastCreate uint64
+	// pollAt is when to ask again about a snapshot that is not ready, or to try again to delete what expires.
 	pollAt time.Time
 
 	// gone says that it has left the provisioner. failure is why, if not by request, and kept is set if its data stays.
@@ -53,22 +81,34 @@ type asset struct {
 }
 
 func newProvisioner(e *env, volumes *volumeTable, stored []record.Asset) *provisioner {
-	p := &provisioner{env: e, volumes: volumes, assets: map[string]*asset{}, unfinished: map[*asset]bool{}, byVolumeKey: map[string]*asset{}}
+	p := &provisioner{
+		env:            e,
+		volumes:        volumes,
+		assets:         map[string]*asset{},
+		retained:       map[string]record.Asset{},
+		unfinished:     map[*asset]bool{},
+		byVolumeKey:    map[string]*asset{},
+		byLineage:      map[string]*asset{},
+		byWorkload:     assetSets{},
+		snapshotsByKey: assetSets{},
+	}
 	for _, rec := range stored {
-		p.indexLocked(&asset{Asset: rec, sent: true})
+		if rec.Phase == record.Retained {
+			p.retained[rec.StoredName()] = rec
+		} else {
+			p.indexLocked(&asset{Asset: rec, sent: true})
+		}
 	}
 	return p
 }
 
 // indexLocked brings the maps, and the volume table's note of a delete, into line with a.
+// Before a change to a's name, workload or former keys, call unindexLocked.
 func (p *provisioner) indexLocked(a *asset) {
-	name := record.AssetName(a.Kind, a.Name)
-	delete(p.assets, name)
-	delete(p.unfinished, a)
-	delete(p.byVolumeKey, a.VolumeKey)
+	p.unindexLocked(a)
 	if a.VolumeKey != "" {
 		deletingAs := ""
-		if !a.gone && a.Phase == record.Deleting {
+		if !a.gone && (a.Phase == record.Deleting || a.Replaces != "") {
 			deletingAs = a.Name
 		}
 		p.volumes.setDeleting(a.VolumeKey, deletingAs)
@@ -76,12 +116,72 @@ func (p *provisioner) indexLocked(a *asset) {
 	if a.gone {
 		return
 	}
-	p.assets[name] = a
-	if a.Phase != record.Ready {
+	p.assets[record.AssetName(a.Kind, a.Name)] = a
+	if a.Phase != record.Ready || a.expiresLocked() {
 		p.unfinished[a] = true
 	}
 	if a.VolumeKey != "" {
 		p.byVolumeKey[a.VolumeKey] = a
+	}
+	if a.Workload != "" {
+		p.byWorkload.add(a.Workload, a)
+	}
+	if a.Kind != record.KindVolume {
+		for _, key := range a.SourceKeys {
+			p.snapshotsByKey.add(key, a)
+		}
+	} else if a.Replaces == "" {
+		for _, key := range a.VolumeKeys() {
+			p.byLineage[key] = a
+		}
+	}
+}
+
+func (p *provisioner) unindexLocked(a *asset) {
+	deleteIfIs(p.assets, record.AssetName(a.Kind, a.Name), a)
+	delete(p.unfinished, a)
+	deleteIfIs(p.byVolumeKey, a.VolumeKey, a)
+	p.byWorkload.remove(a.Workload, a)
+	for _, key := range a.SourceKeys {
+		p.snapshotsByKey.remove(key, a)
+	}
+	for _, key := range a.VolumeKeys() {
+		deleteIfIs(p.byLineage, key, a)
+	}
+}
+
+func deleteIfIs(index map[string]*asset, key string, a *asset) {
+	if index[key] == a {
+		delete(index, key)
+	}
+}
+
+// move gives an asset another name.
+type move struct {
+	asset *asset
+	to    string
+}
+
+// moveLocked saves assets under other names, in one commit. They may be taking each other's.
+func (p *provisioner) moveLocked(moves ...move) {
+	var changes []record.Change
+	for _, m := range moves {
+		changes = append(changes, record.SetAsset(m.asset.StoredName(), nil))
+		p.unindexLocked(m.asset)
+	}
+	for _, m := range moves {
+		a := m.asset
+		a.Name = m.to
+		if a.Spec != nil {
+			a.Spec = a.Spec.Clone()
+			a.Spec.Name = m.to
+		}
+		changes = append(changes, a.changeLocked()) // of two changes to one key, the later counts
+	}
+	ticket := p.volumes.saveName(moves[0].asset.VolumeKey, moves[0].to, changes)
+	for _, m := range moves {
+		m.asset.ticket = ticket
+		p.indexLocked(m.asset)
 	}
 }
 
@@ -153,7 +253,7 @@ func (p *provisioner) list(match func(*asset) bool) []Asset {
 	var list []Asset
 	for _, a := range p.assets {
 		if match(a) {
-			list = append(list, describeAsset(&a.Asset))
+			list = append(list, p.describeLocked(a))
 		}
 	}
 	slices.SortFunc(list, compareAssets)
@@ -191,8 +291,11 @@ type assetRequest struct {
 	kind        record.Kind
 	name, class string
 	digest      string
-	// differs says why an existing asset of another digest does not serve, or "" if it does.
+	// differs says why an existing asset of another digest does not serve, or "" if it does. It is called under mu.
 	differs func(*record.Asset) string
+	// labels are added, also by a repeat. workload is record.Asset.Workload, on which a repeat must agree.
+	labels   map[string]string
+	workload string
 	// plan returns the record of a new asset. It may do I/O, and calls nothing that changes anything.
 	plan func() (record.Asset, error)
 }
@@ -200,6 +303,9 @@ type assetRequest struct {
 // create returns the asset that req names once it is made, or for a snapshot cut. It plans and records it first, if there is none.
 func (p *provisioner) create(ctx context.Context, req assetRequest) (record.Asset, error) {
 	if err := cmp.Or(p.checkOpen(ctx), checkName("name", req.name)); err != nil {
+		return record.Asset{}, err
+	}
+	if _, err := labels.Apply(nil, req.labels, nil); err != nil {
 		return record.Asset{}, err
 	}
 	a, err := p.joinCreate(req, nil)
@@ -217,6 +323,8 @@ func (p *provisioner) create(ctx context.Context, req assetRequest) (record.Asse
 	return p.awaitCreate(ctx, a)
 }
 
+var errDeletedMeanwhile = verdict.Postponef(volume.ErrConflict, "it was deleted meanwhile")
+
 // awaitCreate is advance for a caller that wants the asset to exist.
 func (p *provisioner) awaitCreate(ctx context.Context, a *asset) (record.Asset, error) {
 	if err := p.advance(ctx, a, false); err != nil {
@@ -224,7 +332,7 @@ func (p *provisioner) awaitCreate(ctx context.Context, a *asset) (record.Asset, 
 	}
 	now := p.read(a)
 	if now.gone || now.Phase == record.Deleting {
-		return record.Asset{}, cmp.Or(now.failure, verdict.Postponef(volume.ErrConflict, "it was deleted meanwhile"))
+		return record.Asset{}, cmp.Or(now.failure, errDeletedMeanwhile)
 	}
 	return now.Asset, nil
 }

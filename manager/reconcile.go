@@ -20,6 +20,7 @@ func (m *Manager) Reconcile(ctx context.Context) (Report, error) {
 		p.checkDrivers(ctx)
 		p.sweepOrphans(ctx, false)
 		p.reconcile(ctx, func(schedule) bool { return true })
+		p.deleteExpired(ctx)
 	}
 	return p.finish(ctx, "reconcile")
 }

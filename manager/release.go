@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"sync"
 
 	"go.uber.org/zap"
@@ -30,12 +31,23 @@ func (m *Manager) Release(ctx context.Context, workload, name string, opts ...Re
 }
 
 // ReleaseWorkload is Release for every holder of a workload. One failure does not stop the others.
+// It then deletes the volumes that were created for the workload. One that another holds goes once that has left, by Reconcile.
 func (m *Manager) ReleaseWorkload(ctx context.Context, workload string, opts ...ReleaseOption) error {
-	err := checkName("workload", workload)
-	if err == nil {
-		err = m.release(ctx, record.HolderID{Workload: workload}, applyOptions(opts).force)
+	return opError("release", workload, m.releaseWorkload(ctx, workload, applyOptions(opts)))
+}
+
+func (m *Manager) releaseWorkload(ctx context.Context, workload string, opts releaseOptions) error {
+	if err := checkName("workload", workload); err != nil {
+		return err
 	}
-	return opError("release", workload, err)
+	if m.closed() {
+		return volume.Refuse(ErrClosed)
+	}
+	orphans := m.provisioner.orphan(workload, math.MaxUint64)
+	if err := m.release(ctx, record.HolderID{Workload: workload}, opts.force); err != nil {
+		return err
+	}
+	return m.deleteOrphans(ctx, orphans, opts)
 }
 
 // ReleaseOption adjusts a release or a delete.

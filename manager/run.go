@@ -36,6 +36,7 @@ func (m *Manager) Run(ctx context.Context, interval time.Duration) {
 			p.sweepOrphans(ctx, false)
 			p.reconcile(ctx, func(s schedule) bool { return !s.busy && !s.isBackingOff(now) })
 		}
+		p.startDeletes(ctx, func(s schedule) bool { return s.isDue(now) })
 
 		next := m.nextDue(nextCheck)
 		sleep(ctx, min(minPause, interval), nil)

@@ -14,6 +14,8 @@ type schedule struct {
 	failing bool
 	// busy says that a call or an operation is at work on it.
 	busy bool
+	// expires says that the work is to delete an asset, and inGrace that a rollback may want it until at.
+	expires, inGrace bool
 }
 
 // need adds work that is worth trying from at.
@@ -53,7 +55,9 @@ func (v *volumeEntry) scheduleLocked(grace time.Duration) schedule {
 // scheduleLocked is for an asset that is unfinished.
 func (a *asset) scheduleLocked() schedule {
 	s := schedule{needed: a.callers == 0, at: a.pollAt, failing: true, busy: a.callers > 0 || a.lock.Held()}
-	if a.Retry != nil {
+	s.expires = a.expiresLocked()
+	s.inGrace = a.Replaces != "" && a.Phase != record.Deleting
+	if a.Retry != nil && (!s.expires || a.Phase == record.Deleting) {
 		s.at = a.Retry.RetryAt()
 	}
 	return s

@@ -38,11 +38,17 @@ type SnapshotRequest struct {
 	Group []*volume.Spec
 	// Namespace stands for the snapshot's in a class's secret templates. It defaults to "default".
 	Namespace string
+	// Labels are as in Manager.Label. A repeat adds its own.
+	Labels map[string]string
 }
 
 // CreateSnapshot returns once the snapshot has been cut, which may be before it is ready to be
 // restored: see WaitSnapshot. Repeats and errors are as for Create.
 func (m *Manager) CreateSnapshot(ctx context.Context, req SnapshotRequest) (Asset, error) {
+	return m.createSnapshot(ctx, req, false)
+}
+
+func (m *Manager) createSnapshot(ctx context.Context, req SnapshotRequest, rotated bool) (Asset, error) {
 	kind, specs, err := req.volumes()
 	if err != nil {
 		return Asset{}, opError("snapshot", req.Name, err)
@@ -52,18 +58,40 @@ func (m *Manager) CreateSnapshot(ctx context.Context, req SnapshotRequest) (Asse
 		identities = append(identities, spec.Driver, spec.Handle)
 	}
 	rec, err := m.provisioner.create(ctx, assetRequest{
-		kind:    kind,
-		name:    req.Name,
-		class:   req.Class,
-		digest:  record.Digest(identities...),
-		differs: func(*record.Asset) string { return "for another request; choose another name" },
-		plan:    func() (record.Asset, error) { return m.provisioner.planSnapshot(ctx, kind, req, specs) },
+		kind:   kind,
+		name:   req.Name,
+		class:  req.Class,
+		digest: record.Digest(identities...),
+		differs: func(rec *record.Asset) string {
+			if req.Volume != nil && m.provisioner.isOfLocked(rec, req.Volume) {
+				return ""
+			}
+			return "for another request; choose another name"
+		},
+		labels: req.Labels,
+		plan: func() (record.Asset, error) {
+			rec, err := m.provisioner.planSnapshot(ctx, kind, req, specs)
+			rec.Rotated = rotated
+			return rec, err
+		},
 	})
 	if err != nil {
 		return Asset{}, opError("snapshot", req.Name, err)
 	}
-	return describeAsset(&rec), nil
+	return m.provisioner.describeSnapshot(rec), nil
 }
+
+// isOfLocked reports whether a snapshot is of the created volume that spec names, as it was before a rollback.
+func (p *provisioner) isOfLocked(snapshot *record.Asset, spec *volume.Spec) bool {
+	if snapshot.Kind != record.KindSnapshot {
+		return false
+	}
+	source := p.byLineage[snapshot.SourceKeys[0]]
+	return source != nil && source.Spec.Driver == spec.Driver && source.Handle == spec.Handle
+}
+
+// describeSnapshot describes rec, which was read a moment ago, with the present names of its sources.
+func (p *provisioner) describeSnapshot(rec record.Asset) Asset { return p.describe(&asset{Asset: rec}) }
 
 // volumes checks the request, and returns what is to be snapshotted.
 func (req SnapshotRequest) volumes() (record.Kind, []*volume.Spec, error) {
@@ -74,7 +102,7 @@ func (req SnapshotRequest) volumes() (record.Kind, []*volume.Spec, error) {
 	case len(req.Group) > maxGroupSize:
 		return "", nil, verdict.Invalidf("the limit for a group is %d volumes", maxGroupSize)
 	case strings.Contains(req.Name, "/"):
-		return "", nil, verdict.Invalidf(`a snapshot's name cannot hold "/", which marks a member of a group`)
+		return "", nil, checkAssetName(record.KindSnapshot, req.Name)
 	case isGroup:
 		return record.KindGroupSnapshot, req.Group, nil
 	}
@@ -89,7 +117,7 @@ func (m *Manager) WaitSnapshot(ctx context.Context, name string) (Asset, error) 
 			return Asset{}, opError("wait for snapshot", name, err)
 		}
 		if rec.Phase == record.Ready {
-			return describeAsset(&rec), nil
+			return m.provisioner.describeSnapshot(rec), nil
 		}
 		sleep(ctx, pause, m.lifetime.Done())
 	}

@@ -31,8 +31,9 @@ type contentSource struct {
 	// size is what the copy gets at least. A request for less than minRequest is refused instead.
 	size, minRequest int64
 
-	volumeKey string // of a clone's source
+	volumeKey string // of that volume
 	snapshot  string // the name of a restore's snapshot or group
+	member    string // the name of its member, if it is a group
 	growing   bool   // as record.Asset.SourceGrowing
 }
 
@@ -71,12 +72,14 @@ func (p *provisioner) snapshotSource(ctx context.Context, name string) (*content
 		return nil, verdict.Postponef(volume.ErrPending, "snapshot %q is not ready yet; wait for it", whole)
 	}
 	i := 0
+	memberName := ""
 	if isMember || rec.Kind == record.KindGroupSnapshot {
 		count := len(describeAsset(&rec).Members)
 		i, err = strconv.Atoi(member)
 		if err != nil || i < 0 || i >= count {
 			return nil, verdict.Refusef(volume.ErrNotFound, "%.128q names no single snapshot: %q has %d members, from %q on", name, whole, count, whole+"/0")
 		}
+		memberName = name
 	}
 	class := p.recordedClass(rec.SourceKeys[i])
 	if i < len(rec.SourceClasses) {
@@ -92,7 +95,9 @@ func (p *provisioner) snapshotSource(ctx context.Context, name string) (*content
 		class:      class,
 		size:       rec.RestoreSize(i),
 		minRequest: cmp.Or(rec.Snapshots[i].Size, rec.Sources[i].Capacity),
+		volumeKey:  rec.SourceKeys[i],
 		snapshot:   rec.Name,
+		member:     memberName,
 		growing:    rec.SourceGrowing || grewUnseen,
 	}, nil
 }
@@ -118,6 +123,7 @@ func (s *contentSource) applyTo(rec *record.Asset) error {
 	rec.Content = s.content
 	rec.ContentSize = s.size
 	rec.FromSnapshot = s.snapshot
+	rec.FromMember = s.member
 	rec.SourceGrowing = s.growing
 	if s.content.Volume != "" {
 		rec.Sources = []*volume.Spec{s.spec}

@@ -27,6 +27,8 @@ const (
 	// StateCreating and StateDeleting are an asset's states before and after StateReady.
 	StateCreating State = "creating"
 	StateDeleting State = "deleting"
+	// StateRetained is that of an asset in the list of Retained.
+	StateRetained State = "retained"
 	// StateExpanding means that a volume which nobody holds has yet to grow.
 	StateExpanding State = "expanding"
 	// StateDamaged means that a record could not be read.

@@ -56,3 +56,35 @@ func (s scope) addMetadata(parameters map[string]string) error {
 	parameters[prefix+s.claim+"/namespace"] = s.Namespace
 	return nil
 }
+
+// TemplateNames returns the namespace and name with which a driver fills in the templates of the sent parameters, or "" if it has none to fill.
+func TemplateNames(sent map[string]string) string {
+	name, hasName := sent[prefix+"pvc/name"]
+	if !hasName || Templated(sent) == "" {
+		return ""
+	}
+	for _, value := range sent {
+		if uniqueTemplate.MatchString(value) {
+			return ""
+		}
+	}
+	return sent[prefix+"pvc/namespace"] + "/" + name
+}
+
+// uniqueTemplate matches the volume's own name at the driver, which no other has.
+var uniqueTemplate = regexp.MustCompile(`(?i)\$\{\.?pv\.`)
+
+// ForSuccessor returns sent parameters as they are to be sent for a volume named object, which exists beside
+// the first for a while. It gets a claim's name of its own wherever a template might give both one directory.
+func ForSuccessor(sent map[string]string, object string) map[string]string {
+	next := maps.Clone(sent)
+	if _, hasMetadata := sent[prefix+"pv/name"]; !hasMetadata {
+		return next
+	}
+	next[prefix+"pv/name"] = object
+	if Templated(sent) != "" {
+		name := strings.TrimSuffix(sent[prefix+"pvc/name"], "-"+sent[prefix+"pv/name"])
+		next[prefix+"pvc/name"] = name + "-" + object
+	}
+	return next
+}

@@ -1,7 +1,9 @@
 package record
 
 import (
+	"cmp"
 	"slices"
+	"time"
 
 	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/manager/internal/retry"
@@ -44,6 +46,25 @@ type Asset struct {
 	SourceGrowing bool         `json:"unfilled,omitempty"`
 	Retry         *retry.State `json:"trouble,omitempty"`
 
+	// Created is zero if the asset is older than this field.
+	Created time.Time         `json:"created,omitzero"`
+	Labels  map[string]string `json:"labels,omitempty"`
+	// FormerName is the name before the last rename, by which a repeat of that is known.
+	FormerName string `json:"formerName,omitempty"`
+	// RetainedAt and RetainedBecause are set in the phase Retained.
+	RetainedAt      time.Time `json:"retainedAt,omitzero"`
+	RetainedBecause string    `json:"retainedBecause,omitempty"`
+
+	// Workload is the one with which a volume ends, and Orphaned says that it has ended.
+	Workload string `json:"workload,omitempty"`
+	Orphaned bool   `json:"orphaned,omitempty"`
+	// Replaces is set on the volume of a rollback that does not have the name: first the new one, then the old. It is that name.
+	Replaces string `json:"replaces,omitempty"`
+	// Origin is what a volume that has been rolled back was first created from.
+	Origin *Origin `json:"origin,omitempty"`
+	// FormerKeys are the keys that the volume had before its rollbacks, by which its earlier snapshots know it.
+	FormerKeys []string `json:"formerKeys,omitempty"`
+
 	// For a volume.
 	Spec      *volume.Spec             `json:"spec,omitempty"`
 	VolumeKey string                   `json:"volumeKey,omitempty"`
@@ -62,6 +83,8 @@ type Asset struct {
 
 	// For a snapshot or a group. Snapshots is empty, or has one for each source.
 	Snapshots []volume.Snapshot `json:"snapshots,omitempty"`
+	// Rotated says that it was named by its time, and may be deleted to make room for later ones.
+	Rotated bool `json:"rotated,omitempty"`
 	// Unmatched has the ids of a reply's members if they were not one for each source. They serve only to delete it.
 	Unmatched []string `json:"unmatched,omitempty"`
 	// SourceClasses are the sources' storage classes, in which they are restored. It may be empty.
@@ -74,6 +97,46 @@ func AssetName(kind Kind, name string) string {
 		kind = KindSnapshot
 	}
 	return string(kind) + "/" + name
+}
+
+// RetainedName is the key of an asset in the phase Retained. Its name is free for another.
+func RetainedName(kind Kind, plugin, handle string) string {
+	return string(Retained) + "/" + Digest(string(kind), plugin, handle)
+}
+
+// StoredName is the asset's key in its present phase.
+func (a *Asset) StoredName() string {
+	if a.Phase == Retained {
+		return RetainedName(a.Kind, a.Plugin, a.Handle)
+	}
+	return AssetName(a.Kind, a.Name)
+}
+
+// Origin is the source that a request to create a volume named: a snapshot's name, a volume's handle, or neither.
+type Origin struct {
+	Snapshot string `json:"snapshot,omitempty"`
+	Volume   string `json:"volume,omitempty"`
+}
+
+// OriginalSource returns what a volume was first created from, against which a repeat of its create is held.
+func (a *Asset) OriginalSource() *Origin {
+	return cmp.Or(a.Origin, &Origin{Snapshot: cmp.Or(a.FromMember, a.FromSnapshot), Volume: a.Content.Volume})
+}
+
+// VolumeKeys returns every key by which a snapshot may know a volume.
+func (a *Asset) VolumeKeys() []string {
+	if a.VolumeKey == "" {
+		return nil
+	}
+	return append(slices.Clip(a.FormerKeys), a.VolumeKey)
+}
+
+// CreatedAt is Created or, failing that, the time that the driver gave a snapshot.
+func (a *Asset) CreatedAt() time.Time {
+	if a.Created.IsZero() && len(a.Snapshots) > 0 {
+		return a.Snapshots[0].Created
+	}
+	return a.Created
 }
 
 // IsCopy reports whether the asset is made from something else.
@@ -102,7 +165,7 @@ func (a *Asset) MemberIDs() []string {
 // sound reports whether a record has all that the manager relies on.
 func (a *Asset) sound() bool {
 	switch {
-	case a.Phase != Creating && a.Phase != Ready && a.Phase != Deleting:
+	case a.Phase != Creating && a.Phase != Ready && a.Phase != Deleting && a.Phase != Retained:
 		return false
 	case slices.Contains(a.Sources, nil) || len(a.Sources) != len(a.SourceKeys):
 		return false

@@ -80,9 +80,11 @@ func (v *StoredVolume) addHolder(stored store.Change) bool {
 
 func (c *Contents) addAsset(stored store.Change) bool {
 	var rec Asset
-	if json.Unmarshal(stored.Value, &rec) != nil || stored.Name != AssetName(rec.Kind, rec.Name) || !rec.sound() {
+	if json.Unmarshal(stored.Value, &rec) != nil || stored.Name != rec.StoredName() || !rec.sound() {
 		kind, name, _ := strings.Cut(stored.Name, "/")
-		c.Assets = append(c.Assets, Asset{Kind: Kind(kind), Name: name, Phase: Damaged})
+		if kind != string(Retained) { // that has no name under which to show it
+			c.Assets = append(c.Assets, Asset{Kind: Kind(kind), Name: name, Phase: Damaged})
+		}
 		return false
 	}
 	rec.dropUnmatched()

@@ -125,7 +125,7 @@ func SetHolder(name VolumeName, target string, h *Holder) Change {
 	return set(holderKey(name, target), h)
 }
 
-// SetAsset stores the record under an AssetName, or deletes it if a is nil.
+// SetAsset stores the record under its StoredName, or deletes it if a is nil.
 func SetAsset(name string, a *Asset) Change {
 	return set(store.Key{Bucket: assetsBucket, Name: name}, a)
 }

@@ -143,13 +143,15 @@ type Options struct {
 // Phase is what is wanted of a holder or an asset.
 type Phase string
 
-// The phases. A holder is acquiring, ready or releasing; an asset is creating, ready or deleting.
+// The phases. A holder is acquiring, ready or releasing; an asset is creating, ready, deleting or retained.
 const (
 	Acquiring Phase = "acquiring"
 	Ready     Phase = "ready"
 	Releasing Phase = "releasing"
 	Creating  Phase = "creating"
 	Deleting  Phase = "deleting"
+	// Retained is an asset that has been deleted, and whose data stays.
+	Retained Phase = "retained"
 	// Damaged stands for an asset whose record could not be read. It is never stored.
 	Damaged Phase = "damaged"
 )

@@ -1,0 +1,91 @@
+package manager
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/volume"
+)
+
+// Some assets are deleted with nobody asking: a volume whose workload has ended, and what a rollback has left over.
+
+// expiresLocked reports whether Reconcile is to delete a, now or once nobody holds it.
+func (a *asset) expiresLocked() bool { return a.Orphaned || a.Replaces != "" }
+
+// orphan records that the volumes made for a workload are to go, and returns them. It spares those that have been asked for since the
+// table's clock read asked. The record is queued before any release of the workload's, so a crash cannot keep one and lose the other.
+func (p *provisioner) orphan(workload string, asked uint64) []*asset {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var orphans []*asset
+	for a := range p.byWorkload[workload] {
+		if a.lastCreate > asked || asked != math.MaxUint64 && a.callers > 0 {
+			continue
+		}
+		orphans = append(orphans, a)
+	}
+	for _, a := range orphans {
+		if !a.Orphaned {
+			a.Orphaned = true
+			p.saveLocked(a)
+		}
+	}
+	return orphans
+}
+
+// workloads returns those for which a volume was made, and that have not ended.
+func (p *provisioner) workloads() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var names []string
+	for workload, assets := range p.byWorkload {
+		for a := range assets {
+			if !a.Orphaned {
+				names = append(names, workload)
+				break
+			}
+		}
+	}
+	return names
+}
+
+// deleteExpired deletes an asset that expires. It is no error if something still needs it: Reconcile tries again.
+func (m *Manager) deleteExpired(ctx context.Context, a *asset) (deleted bool, _ error) {
+	p := m.provisioner
+	now := p.read(a)
+	if err := m.db.Wait(ctx, now.ticket); err != nil {
+		return false, err
+	}
+	if now.VolumeKey != "" {
+		m.finishReleasesBeforeDelete(ctx, now.VolumeKey)
+	}
+	joined, err := p.joinDelete(a, deleteExpired)
+	if !joined {
+		m.events.wakeRun()
+		if errors.Is(err, volume.ErrConflict) {
+			return false, nil
+		}
+		return false, err
+	}
+	err = p.advance(ctx, a, false)
+	return p.read(a).gone, err
+}
+
+// deleteOrphans ends ReleaseWorkload.
+func (m *Manager) deleteOrphans(ctx context.Context, orphans []*asset, opts releaseOptions) error {
+	var errs []error
+	for _, a := range orphans {
+		_, err := m.deleteExpired(ctx, a)
+		now := m.provisioner.read(a)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("deleting volume %q: %w", now.Name, err))
+		}
+		if now.kept != nil && opts.kept != nil {
+			opts.kept(*now.kept)
+		}
+	}
+	return verdict.HadEffect(errors.Join(errs...))
+}

@@ -1,0 +1,97 @@
+package manager
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/manager/internal/record"
+)
+
+// Rotation is the outcome of RotateSnapshots.
+type Rotation struct {
+	// Asset is the new snapshot.
+	Asset
+	// Deleted names the snapshots that have gone, oldest first.
+	Deleted []string `json:"deleted,omitempty"`
+}
+
+// RotateSnapshots takes a snapshot of req.Volume and waits until it is ready. It then deletes the oldest of those that it took of that
+// volume, leaving keep. req has no Name: each is named by the volume and the time in UTC. One that was named or renamed by hand is never deleted.
+func (m *Manager) RotateSnapshots(ctx context.Context, req SnapshotRequest, keep int) (Rotation, error) {
+	switch {
+	case keep < 1:
+		return Rotation{}, opError("snapshot", specName(req.Volume), verdict.Invalidf("keep at least one snapshot"))
+	case req.Volume == nil || req.Name != "" || len(req.Group) > 0:
+		return Rotation{}, opError("snapshot", specName(req.Volume), verdict.Invalidf("give one volume, and no name: the snapshot is named by its time"))
+	}
+	req.Name = m.provisioner.timedName(specName(req.Volume))
+	if _, err := m.createSnapshot(ctx, req, true); err != nil {
+		return Rotation{}, err
+	}
+	made, err := m.WaitSnapshot(ctx, req.Name)
+	if err != nil {
+		return Rotation{}, err
+	}
+	rotation := Rotation{Asset: made}
+	var errs []error
+	for _, a := range m.provisioner.rotatedOut(req.Name, keep) {
+		name := m.provisioner.read(a).Name
+		if err := m.provisioner.delete(ctx, a, false); err != nil {
+			errs = append(errs, opError("delete snapshot", name, err))
+			continue
+		}
+		rotation.Deleted = append(rotation.Deleted, name)
+	}
+	return rotation, verdict.HadEffect(errors.Join(errs...))
+}
+
+// timedName returns a name that no snapshot has, and that it never returns twice.
+func (p *provisioner) timedName(volumeName string) string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	stem := fmt.Sprintf("%.128s", strings.ReplaceAll(volumeName, "/", "-"))
+	at := p.cfg.now().UTC().Truncate(time.Millisecond)
+	for {
+		name := stem + at.Format("-20060102-150405.000")
+		if at.After(p.lastTimedName) && p.assets[record.AssetName(record.KindSnapshot, name)] == nil {
+			p.lastTimedName = at
+			return name
+		}
+		at = at.Add(time.Millisecond)
+		if at.Before(p.lastTimedName) { // the clock was set back
+			at = p.lastTimedName
+		}
+	}
+}
+
+// rotatedOut returns the snapshots that the one just taken pushes out, oldest first. Only those that are ready count as kept.
+func (p *provisioner) rotatedOut(newest string, keep int) []*asset {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	made := p.assets[record.AssetName(record.KindSnapshot, newest)]
+	if made == nil || len(made.SourceKeys) == 0 {
+		return nil
+	}
+	keys := made.SourceKeys
+	if source := p.byLineage[keys[0]]; source != nil {
+		keys = source.VolumeKeys()
+	}
+	kept := 1 // the newest, whatever the clock says of it
+	var out []*asset
+	for _, a := range slices.Backward(p.snapshotsOfLocked(keys)) {
+		switch {
+		case a == made || !a.Rotated:
+		case kept >= keep:
+			out = append(out, a)
+		case a.Phase == record.Ready:
+			kept++
+		}
+	}
+	slices.Reverse(out)
+	return out
+}
