@@ -126,3 +126,11 @@ func afterCleanup(req *pb.ControllerUnpublishVolumeRequest) *pb.ControllerUnpubl
 	req.Reason = pb.ControllerUnpublishVolumeRequest_NODE_CLEANUP_SUCCEEDED
 	return req
 }
+
+func (c controllerCaps) getsVolumes() bool { return c[pb.ControllerServiceCapability_RPC_GET_VOLUME] }
+
+func (s *session) getVolume(ctx context.Context, about subject) (volume.Volume, error) {
+	var reply pb.ControllerGetVolumeResponse
+	err := s.invoke(ctx, pb.Controller_ControllerGetVolume_FullMethodName, &pb.ControllerGetVolumeRequest{VolumeId: about.spec.Handle}, &reply, about)
+	return volumeOf(reply.GetVolume()), err
+}

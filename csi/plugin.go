@@ -37,6 +37,7 @@ var (
 	_ volume.DeviceMountable    = (*Plugin)(nil)
 	_ volume.Describer          = (*Plugin)(nil)
 	_ volume.SettingsReporter   = (*Plugin)(nil)
+	_ volume.Finder             = (*Plugin)(nil)
 	_ volume.Pinger             = (*Plugin)(nil)
 	_ volume.Provisioner        = (*Plugin)(nil)
 	_ volume.Expandable         = (*Plugin)(nil)

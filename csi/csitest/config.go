@@ -38,6 +38,8 @@ type Config struct {
 	Clone bool
 	// List advertises LIST_VOLUMES.
 	List bool
+	// GetVolume advertises GET_VOLUME.
+	GetVolume bool
 	// Capacity, if set, advertises GET_CAPACITY. It is the bytes that all volumes may take together.
 	Capacity int64
 	// Snapshots advertises CREATE_DELETE_SNAPSHOT.
@@ -106,7 +108,7 @@ const (
 	ExpandBoth = ExpandOnline | ExpandOffline
 )
 
-// Full returns a Config with every capability, online expansion, 1 TiB of room and no habit.
+// Full returns a Config with every capability but GetVolume, online expansion, 1 TiB of room and no habit.
 func Full() Config {
 	return Config{
 		Attach: true, Stage: true, MultiWriter: true, PublishReadOnly: true,

@@ -46,6 +46,9 @@ func (d *Driver) judge(f *flight) *breach {
 	case *csi.NodePublishVolumeRequest:
 		return d.checkPublish(d.life, f, req)
 	case *csi.ValidateVolumeCapabilitiesRequest:
+		if len(req.GetVolumeContext()) == 0 { // a caller that adopts the volume has none
+			return nil
+		}
 		return checkControllerContext(f.vol, req.GetVolumeContext())
 	case *csi.DeleteVolumeRequest:
 		if use := d.use(d.life, f.vol); use != "" {
@@ -114,6 +117,8 @@ func (c *Config) offers(method string) bool {
 		return c.ControllerExpand
 	case "NodeExpandVolume":
 		return c.NodeExpand
+	case "ControllerGetVolume":
+		return c.GetVolume
 	case "ControllerModifyVolume":
 		return c.Modify
 	case "NodeGetVolumeStats":

@@ -82,6 +82,7 @@ func (s controller) ControllerGetCapabilities(ctx context.Context, _ *csi.Contro
 		csi.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT:   s.cfg.Snapshots,
 		csi.ControllerServiceCapability_RPC_LIST_SNAPSHOTS:           s.cfg.ListSnapshots,
 		csi.ControllerServiceCapability_RPC_EXPAND_VOLUME:            s.cfg.ControllerExpand,
+		csi.ControllerServiceCapability_RPC_GET_VOLUME:               s.cfg.GetVolume,
 		csi.ControllerServiceCapability_RPC_MODIFY_VOLUME:            s.cfg.Modify,
 		controllerVolumeCondition:                                    s.cfg.has(OddCapabilities),
 	}, func(t csi.ControllerServiceCapability_RPC_Type) *csi.ControllerServiceCapability {

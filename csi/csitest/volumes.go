@@ -244,3 +244,7 @@ func page[T any](cfg *Config, req listRequest, list []T, id func(T) string) (ent
 	}
 	return list[:n], prefix + id(list[n]), nil
 }
+
+func (s controller) ControllerGetVolume(ctx context.Context, _ *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {
+	return &csi.ControllerGetVolumeResponse{Volume: s.describe(flightOf(ctx).vol), Status: &csi.ControllerGetVolumeResponse_VolumeStatus{}}, nil
+}
