@@ -287,3 +287,24 @@ func TestAForcedDeleteLeavesAStalledExpansionItsRecord(t *testing.T) {
 	r.eventually("the expansion ends", func() bool { return len(r.Status().Volumes) == 0 })
 	require.NoError(t, r.Close())
 }
+
+type interruptible struct{ *csi.Plugin }
+
+func (interruptible) CanInterrupt(*volume.Spec) bool { return true }
+
+func (p interruptible) MountDevice(ctx context.Context, _ volume.MountDeviceRequest) error {
+	ctx.Value(tenantKey{}).(context.CancelFunc)() // the caller gives up
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func TestAReleaseCancelsAMountThatCanBeInterrupted(t *testing.T) {
+	r := provisioningRig(t, nil)
+	r.cfg.Plugins[0] = interruptible{r.cfg.Plugins[0].(*csi.Plugin)}
+	r.reopen()
+	ctx, giveUp := context.WithCancel(t.Context())
+	_, err := r.Acquire(context.WithValue(ctx, tenantKey{}, giveUp), request("a", r.volume("v")))
+	require.ErrorIs(t, err, context.Canceled)
+	require.NoError(t, r.Release(soon(t), "a", "data"))
+	r.clean()
+}

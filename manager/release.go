@@ -109,12 +109,18 @@ func (t *volumeTable) beginRelease(id record.HolderID, force bool) (holders []*h
 		t.beginReleaseLocked(h)
 		h.volume.pins++
 	}
-	if force {
-		for _, h := range holders {
+	for _, h := range holders {
+		if force || h.volume.interruptible {
 			h.volume.interruptLocked()
 		}
 	}
 	return holders, t.lastRelease
+}
+
+func (t *volumeTable) setInterruptible(v *volumeEntry, interruptible bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	v.interruptible = interruptible
 }
 
 // finishRelease tears a holder down after beginRelease, and unpins its volume.

@@ -87,7 +87,13 @@ func (op *operation) buildStep(name string, h *holder, step *record.Step, secret
 			return err
 		}
 	}
-	err := op.callPlugin(name, h, secret, f)
+	err := op.callPlugin(name, h, secret, func(ctx context.Context, secret volume.Secret) error {
+		if plugin, ok := op.plugin.(volume.Interruptible); ok && plugin.CanInterrupt(op.usage.Spec) {
+			op.table.setInterruptible(op.volume, true)
+			defer op.table.setInterruptible(op.volume, false)
+		}
+		return f(ctx, secret)
+	})
 	switch {
 	case volume.MayHaveHappened(err):
 		op.update(h, func() { h.MayMountLate = true })

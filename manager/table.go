@@ -49,7 +49,9 @@ type volumeEntry struct {
 	// deletingAs is the name under which the volume is being deleted, or "". It then admits no holder.
 	deletingAs string
 
-	lock oplock.Lock
+	// interruptible says that the call in flight builds something, and that its plugin is a volume.Interruptible.
+	interruptible bool
+	lock          oplock.Lock
 	// pins counts the calls and operations that are using the entry. It stays in the table while there is one, so a key has one lock.
 	pins int
 

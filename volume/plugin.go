@@ -77,3 +77,11 @@ type Pinger interface {
 	// Ping reports whether that process is there and ready. It concerns no volume.
 	Ping(ctx context.Context) error
 }
+
+// Interruptible is a plugin whose calls leave nothing running once their context has ended, as when it kills a mount helper.
+// A release then cancels an attach, a stage or a publish that nobody wants any more, instead of waiting for its outcome.
+type Interruptible interface {
+	VolumePlugin
+	// CanInterrupt reports whether that holds for spec. It does no I/O.
+	CanInterrupt(spec *Spec) bool
+}

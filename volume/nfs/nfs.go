@@ -61,6 +61,9 @@ func (*Plugin) Describe(spec *volume.Spec) (volume.Traits, error) {
 	return volume.Traits{Handle: export, KeepOwnership: true}, nil
 }
 
+// CanInterrupt reports true: a mount helper that waits for its server is killed with its context.
+func (*Plugin) CanInterrupt(*volume.Spec) bool { return true }
+
 var report = &capability.Provisioner{Name: Name, Features: map[capability.Feature]capability.Answer{
 	volume.ReadWriteMany.Feature(): {Verdict: capability.Yes, Reason: "many nodes can mount an NFS export"},
 	volume.ReadOnlyMany.Feature():  {Verdict: capability.Yes, Reason: "many nodes can mount an NFS export"},
