@@ -57,6 +57,7 @@ var scenarios = map[string]func(context.Context, *manager.Manager, victim) error
 		return nil
 	},
 	"provisioning": provisionEverything,
+	"inventory":    keepInventory,
 	"copy image":   copyImage,
 	"group": func(ctx context.Context, m *manager.Manager, v victim) error {
 		_, err := m.Acquire(ctx, groupRequest(v.Spec))

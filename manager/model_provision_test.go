@@ -220,6 +220,12 @@ func (w *world) checkAssets() {
 // deleteAll deletes every name, which nothing holds any more.
 func (w *world) deleteAll() {
 	for _, a := range w.m.Status().Assets {
+		w.locked(func() {
+			if w.claims[a.Name] == nil { // it was renamed
+				w.claims[a.Name] = &claim{}
+			}
+			w.claims[a.Name].snapshot = a.Kind != manager.KindVolume
+		})
 		err := w.beginDelete(a.Name, false)(context.Background(), w.m)
 		w.locked(func() { w.demand(err == nil, "%s cannot be deleted: %v", a.Name, err) })
 	}

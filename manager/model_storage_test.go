@@ -21,6 +21,7 @@ type object struct {
 	born       time.Time
 	size       int64
 	filesystem int64 // how much of size it uses
+	content    int   // stands for its data, which a copy takes over
 	ready      bool
 	retain     bool // its class says so
 	deleted    bool
@@ -82,6 +83,9 @@ func (w *world) madeFor(key string) *object {
 }
 
 func (w *world) addObject(key, name string) *object {
+	if w.claims[name] == nil { // a name of the inventory's, which may pass from one object to another
+		w.claims[name] = &claim{forced: true}
+	}
 	for _, other := range w.objects {
 		twin := other.name == name && !other.deleted && !other.retain
 		w.demand(!twin || w.claims[name].forced, "%s is made twice", name)
@@ -142,6 +146,7 @@ func (l *life) CreateVolume(ctx context.Context, req volume.CreateVolumeRequest)
 			o.filesystem = o.size
 			if source != nil {
 				w.demand(!source.deleted, "%s was deleted while %s was still to be made from it", source.handle, o.name)
+				o.content = source.content
 				o.filesystem = min(o.size, source.filesystem)
 			}
 			err = w.addVolume(o)
@@ -162,6 +167,7 @@ func (l *life) CreateSnapshot(ctx context.Context, req volume.CreateSnapshotRequ
 			o = w.addObject(req.Name, req.Parameters["csi.storage.k8s.io/volumesnapshot/name"])
 			w.demand(!source.deleted, "%s was deleted while %s was still to be made from it", source.handle, o.name)
 			o.source.Volume = source.handle
+			o.content = source.content
 			o.size = source.size
 			o.filesystem = source.filesystem
 		}

@@ -51,6 +51,10 @@ var mixes = []mix{
 		actions: "acquire acquire force-release stats acquire unmount stats hung-stats force-broken force-release release restart fault reconcile complete crash reboot disk",
 	},
 	{
+		name: "inventory", volumes: "v",
+		actions: "make make rotate write rollback rollback label rename remove adopt end-job prune-job",
+	},
+	{
 		name: "run", volumes: "v v p q", run: true,
 		actions: "acquire acquire release create expand delete restart snapshot clone restore delete-snapshot force-release force-delete stats hung-stats fault prune complete crash reboot unmount wait disk",
 	},
@@ -111,6 +115,8 @@ func (w *world) play(t *rapid.T) {
 		w.delete(t, oneOf(t, "name", "p", "q"), false)
 	case "delete-snapshot":
 		w.delete(t, oneOf(t, "name", "s", "t"), false)
+	case "make", "write", "label", "rename", "rotate", "rollback", "remove", "adopt", "end-job", "prune-job":
+		w.changeInventory(t, action)
 	case "expand":
 		w.expand(t)
 	case "stats":
