@@ -10,15 +10,11 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/go-logr/logr"
-	"k8s.io/klog/v2"
-
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/volume"
 )
 
 func main() {
-	klog.SetLogger(logr.Discard()) // mount-utils logs what mount helpers say, options included
 	os.Exit(run(untilSignalled(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }
 
