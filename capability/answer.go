@@ -50,12 +50,16 @@ type Answer struct {
 // String returns the verdict and the reason.
 func (a Answer) String() string { return string(a.Verdict) + ": " + a.Reason }
 
+// OtherFilesystems is the key in Provisioner.Filesystems for the types that it does not list.
+const OtherFilesystems = "*"
+
 // Provisioner is what a driver offers, before any class narrows it. Once shared, it must not be changed.
 type Provisioner struct {
 	Name    string `json:"name"`
 	Version string `json:"version,omitempty"`
 	// Features has the driver's answers. A missing one is Unknown.
 	Features map[Feature]Answer `json:"features"`
-	// Filesystems replaces answers for the classes that name a filesystem type.
+	// Filesystems replaces answers for the classes that name a filesystem type. The entry
+	// OtherFilesystems serves for every type that has none of its own.
 	Filesystems map[string]map[Feature]Answer `json:"filesystems,omitempty"`
 }

@@ -148,7 +148,11 @@ func (p *Provisioner) lookUp(f Feature, fsType string) Answer {
 	if p == nil {
 		return Answer{}
 	}
-	if a, ok := p.Filesystems[fsType][f]; ok {
+	overrides, listed := p.Filesystems[fsType]
+	if !listed && fsType != "" {
+		overrides = p.Filesystems[OtherFilesystems]
+	}
+	if a, ok := overrides[f]; ok {
 		return a
 	}
 	return p.Features[f]

@@ -26,8 +26,9 @@ type Disks interface {
 	ResizeLoop(ctx context.Context, file string) error
 	// Examine says what is on a device or image file. It writes nothing.
 	Examine(ctx context.Context, device string) (Content, error)
-	// Format makes a filesystem, whatever is there. Call Examine first. A device that is
-	// mounted gives ErrBusy. Like Grow, it goes on to its end in the background if ctx ends.
+	// Format makes an empty filesystem that Linux 5.10 can mount, whatever is there. Call Examine first.
+	// A device that is mounted gives ErrBusy, and one too small for a journal fs.ErrInvalid.
+	// Like Grow, it goes on to its end in the background if ctx ends.
 	Format(ctx context.Context, req FormatRequest) error
 	// Grow makes a filesystem fill its device. It gives errors.ErrUnsupported
 	// where that needs the filesystem mounted and it is not, or the reverse.
@@ -42,6 +43,18 @@ type Disks interface {
 	// Thaw undoes Freeze. It does nothing to a filesystem that is not frozen, or not mounted.
 	Thaw(ctx context.Context, path string) error
 }
+
+// Checker is a Mounter that can check a filesystem. The kernel's is one.
+type Checker interface {
+	Mounter
+	// Check readies the filesystem on a writable device for writing. If it is an ext2, ext3 or ext4 that is marked
+	// as having errors, Check makes the repairs that need no human. If those are not enough it takes them back and
+	// gives ErrDamaged, and if such a filesystem is mounted, ErrBusy. It goes on in the background if ctx ends.
+	Check(ctx context.Context, device string) error
+}
+
+// ErrDamaged means that a filesystem needs repairs that only a human should decide on.
+var ErrDamaged = errors.New("the filesystem is damaged")
 
 // LoopRequest describes a loop device.
 type LoopRequest struct {
@@ -90,13 +103,22 @@ var ErrNoDisks = errors.New("this mounter has no loop or block devices: they nee
 // AsDisks returns m as a Disks, or else the first that is one among those that it
 // wraps. A wrapper shows what it wraps by a method "Unwrap() Mounter".
 func AsDisks(m Mounter) (Disks, error) {
+	disks, ok := unwrapTo[Disks](m)
+	if !ok {
+		return nil, ErrNoDisks
+	}
+	return disks, nil
+}
+
+// AsChecker is AsDisks for a Checker.
+func AsChecker(m Mounter) (Checker, bool) { return unwrapTo[Checker](m) }
+
+func unwrapTo[T Mounter](m Mounter) (T, bool) {
 	for {
-		if d, ok := m.(Disks); ok {
-			return d, nil
-		}
-		wrapper, ok := m.(interface{ Unwrap() Mounter })
-		if !ok {
-			return nil, ErrNoDisks
+		found, ok := m.(T)
+		wrapper, wraps := m.(interface{ Unwrap() Mounter })
+		if ok || !wraps {
+			return found, ok
 		}
 		m = wrapper.Unwrap()
 	}

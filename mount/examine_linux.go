@@ -3,9 +3,12 @@ package mount
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
+	"regexp"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -107,8 +110,15 @@ func identify(ctx context.Context, disk *os.File) (Content, error) {
 		return Content{Description: "unrecognised data"}, nil
 	case status == 8:
 		return Content{Description: "the signatures of several filesystems"}, nil
+	case status == statusNoApplet || errors.Is(err, exec.ErrNotFound):
+		if found, _ := readSuperblock(disk); found.fsType != "" {
+			return filesystemContent(found.fsType), nil
+		}
+		return Content{}, err
 	case err != nil:
 		return Content{}, err
+	case out == "" || strings.HasPrefix(out, helperDisk+":"):
+		return identifyByBusyBox(disk, out)
 	}
 	tags := map[string]string{}
 	for line := range strings.SplitSeq(out, "\n") {
@@ -123,5 +133,37 @@ func identify(ctx context.Context, disk *os.File) (Content, error) {
 	case tags["USAGE"] != "filesystem":
 		return Content{Description: tags["TYPE"] + " data"}, nil
 	}
-	return Content{FSType: tags["TYPE"], Description: "a filesystem of type " + tags["TYPE"]}, nil
+	return filesystemContent(tags["TYPE"]), nil
+}
+
+func filesystemContent(fsType string) Content {
+	return Content{FSType: fsType, Description: "a filesystem of type " + fsType}
+}
+
+// statusNoApplet is how a BusyBox that was built without blkid exits.
+const statusNoApplet = 127
+
+// busyBoxType is anchored, as a label earlier in the line can hold any text.
+var busyBoxType = regexp.MustCompile(` TYPE="(\w+)"$`)
+
+// identifyByBusyBox reads what BusyBox's blkid prints, which ignores every flag: the disk's
+// name, then its tags. The type is among them only if BusyBox was built for that.
+func identifyByBusyBox(disk *os.File, out string) (Content, error) {
+	found, err := readSuperblock(disk)
+	if err != nil {
+		return Content{}, err
+	}
+	var named string
+	if match := busyBoxType.FindStringSubmatch(out); match != nil {
+		named = match[1]
+	}
+	switch {
+	case named == "swap" || named == "bcache" || named == "crypto_LUKS" || strings.HasSuffix(named, "_member"):
+		return Content{Description: named + " data"}, nil
+	case found.fsType != "":
+		return filesystemContent(found.fsType), nil
+	case named != "":
+		return filesystemContent(named), nil
+	}
+	return Content{Description: "unrecognised data"}, nil
 }

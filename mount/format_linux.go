@@ -4,23 +4,89 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-// mkfsFor returns the program that makes a filesystem, and its arguments.
-func mkfsFor(fsType string) (helper, []string, error) {
+const (
+	// minJournalBlocks is the size below which mke2fs leaves the journal out, and still succeeds.
+	minJournalBlocks = 2048
+	smallBlock       = 1024
+	usualBlock       = 4096
+)
+
+// mkfs is a program that makes a filesystem.
+type mkfs struct {
+	helper
+	args []string
+	// dryRun is the flag that makes it write nothing.
+	dryRun string
+	// tooNew has the flags that each turn off a feature which Linux 5.10 lacks, and some version turns on.
+	tooNew [][]string
+}
+
+func mkfsFor(fsType string) (mkfs, error) {
 	switch fsType {
 	case "ext3", "ext4":
-		// -m0: a volume keeps no blocks back for root. meta_bg: resize2fs
-		// can wreck a small filesystem that grows far beyond its resize inode.
-		return helper{"mkfs." + fsType, "e2fsprogs"}, []string{"-q", "-F", "-m0", "-O", "meta_bg,^resize_inode", helperDisk}, nil
+		return mkfs{
+			helper: helper{"mkfs." + fsType, "e2fsprogs"},
+			// -m0: a volume keeps no blocks back for root. meta_bg: resize2fs
+			// can wreck a small filesystem that grows far beyond its resize inode.
+			args:   []string{"-q", "-F", "-m0", "-O", "meta_bg,^resize_inode"},
+			dryRun: "-n",
+			tooNew: [][]string{{"-O", "^orphan_file"}}, // Linux 5.15
+		}, nil
 	case "xfs":
-		return helper{"mkfs.xfs", "xfsprogs"}, []string{"-q", "-f", helperDisk}, nil
+		return mkfs{
+			helper: helper{"mkfs.xfs", "xfsprogs"},
+			args:   []string{"-q", "-f"},
+			dryRun: "-N",
+			tooNew: [][]string{
+				{"-i", "nrext64=0"},  // Linux 5.19
+				{"-n", "parent=0"},   // 6.10
+				{"-i", "exchange=0"}, // 6.10, and after parent, which needs it
+				{"-m", "metadir=0"},  // 6.13
+			},
+		}, nil
 	}
-	return helper{}, nil, unknownFilesystem(fsType)
+	return mkfs{}, unknownFilesystem(fsType)
+}
+
+// format tries each of tooNew in a dry run. A version that refuses the flag does not have the feature.
+func (m mkfs) format(ctx context.Context, disk *os.File, extra ...string) error {
+	args := slices.Concat(m.args, extra)
+	for _, flag := range m.tooNew {
+		if _, err := m.run(ctx, disk, slices.Concat(args, flag, []string{m.dryRun, helperDisk})...); err == nil {
+			args = append(args, flag...)
+		} else if exitStatus(err) < 0 {
+			return err
+		}
+	}
+	_, err := m.run(ctx, disk, append(args, helperDisk)...)
+	return err
+}
+
+// formatExt sees to it that the filesystem has a journal, and nothing in it.
+func (m mkfs) formatExt(ctx context.Context, disk *os.File) error {
+	size, err := disk.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	var extra []string
+	switch {
+	case size < minJournalBlocks*smallBlock:
+		return invalid(fmt.Sprintf("%d bytes are too few for a filesystem with a journal: it needs 2 MiB", size))
+	case size < minJournalBlocks*usualBlock:
+		extra = []string{"-b", "1024"}
+	}
+	if err := m.format(ctx, disk, extra...); err != nil {
+		return err
+	}
+	return removeLostAndFound(ctx, disk)
 }
 
 func unknownFilesystem(fsType string) error {
@@ -28,15 +94,15 @@ func unknownFilesystem(fsType string) error {
 }
 
 func (*kernel) CanFormat(fsType string) error {
-	mkfs, _, err := mkfsFor(fsType)
+	program, err := mkfsFor(fsType)
 	if err == nil {
-		_, err = mkfs.find()
+		_, err = program.find()
 	}
 	return err
 }
 
 func (k *kernel) Format(ctx context.Context, req FormatRequest) error {
-	mkfs, args, err := mkfsFor(req.FSType)
+	program, err := mkfsFor(req.FSType)
 	if err != nil {
 		return pathError("format", req.Device, err)
 	}
@@ -44,7 +110,13 @@ func (k *kernel) Format(ctx context.Context, req FormatRequest) error {
 		if err := checkUnused(disk); err != nil {
 			return err
 		}
-		if _, err := mkfs.run(ctx, disk, args...); err != nil {
+		var err error
+		if req.FSType == "xfs" {
+			err = program.format(ctx, disk)
+		} else {
+			err = program.formatExt(ctx, disk)
+		}
+		if err != nil {
 			return err
 		}
 		return disk.Sync()
@@ -122,8 +194,7 @@ func (k *kernel) Grow(ctx context.Context, req GrowRequest) error {
 		if err := checkUnused(disk); err != nil {
 			return err
 		}
-		// resize2fs insists on a fresh check. Status 1 means that it made safe repairs.
-		if _, err := e2fsck.run(ctx, disk, "-f", "-p", helperDisk); err != nil && exitStatus(err) != 1 {
+		if err := preen(ctx, disk); err != nil { // resize2fs insists on a fresh check
 			return err
 		}
 		_, err := resize2fs.run(ctx, disk, helperDisk)

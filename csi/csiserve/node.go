@@ -3,6 +3,7 @@ package csiserve
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"os"
 	"path/filepath"
@@ -144,6 +145,9 @@ func (s *server) unstage(ctx context.Context, path string, r record) error {
 		if err := s.Plugin.(volume.DeviceMountable).UnmountDevice(ctx, volume.UnmountDeviceRequest{Spec: r.Spec, StagingPath: path}); err != nil {
 			return err
 		}
+		if err := s.renew(ctx, path); err != nil {
+			return &volume.Error{Err: err} // the unmount did happen
+		}
 	}
 	if !r.Attaches || len(s.state.of(staged, r.Volume)) > 1 {
 		return nil
@@ -152,6 +156,23 @@ func (s *server) unstage(ctx context.Context, path string, r record) error {
 		return &volume.Error{Err: err} // the unmount did happen
 	}
 	return nil
+}
+
+// renew replaces a bare staging directory with a new one. A mount namespace that was made while the volume was staged
+// has a copy of the mount, which keeps the device busy until the mount point is removed. The caller may still want the directory.
+func (s *server) renew(ctx context.Context, path string) error {
+	at, err := s.Host.Mounter.Inspect(ctx, path)
+	if err != nil || at.Mounted || at.Kind != mount.Directory {
+		return err
+	}
+	info, err := os.Lstat(path)
+	if err != nil {
+		return err
+	}
+	if s.Host.Mounter.Remove(ctx, path) != nil {
+		return nil //nolint:nilerr // It holds data, or is not ours to remove. If the device stays busy, the detach says so.
+	}
+	return errors.Join(os.Mkdir(path, info.Mode().Perm()), os.Chmod(path, info.Mode()))
 }
 
 func (s *server) NodePublishVolume(ctx context.Context, req *pb.NodePublishVolumeRequest) (*pb.NodePublishVolumeResponse, error) {

@@ -26,6 +26,9 @@ func (h *Host) Init(host volume.VolumeHost) error {
 	return nil
 }
 
+// Get returns what Init was given. Call it only once Begin has succeeded.
+func (h *Host) Get() volume.VolumeHost { return *h.host.Load() }
+
 // Begin makes the checks that every step of the named plugin starts with. They leave out
 // most of the spec: it must be possible to undo a step that was refused.
 func (h *Host) Begin(ctx context.Context, plugin string, spec *volume.Spec, paths ...string) (mount.Mounter, error) {

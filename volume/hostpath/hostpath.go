@@ -10,6 +10,10 @@
 // A read-only mount does not stop writes to a device or a socket. A read-only request for a block
 // device is therefore refused unless the device itself is read-only.
 //
+// If a path is not on the root filesystem, the plugin records which one it is on, in VolumeHost.Dir if that is
+// set. While it is on another, as before its disk is mounted, it is neither bound nor created, and the
+// error, which is retryable, names the file to remove if the move was deliberate.
+//
 // Any path can be named: do not take hostpath specs from someone who may not see the whole host.
 package hostpath
 
@@ -21,11 +25,12 @@ import (
 
 	"github.com/volkit/volkit/internal/builtin"
 	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/internal/whereabouts"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
 
-// Plugin is the hostpath plugin. It keeps no state and needs no directory of its own.
+// Plugin is the hostpath plugin. It works without a directory of its own, but cannot then notice a missing disk.
 type Plugin struct {
 	host builtin.Host
 }
@@ -40,6 +45,10 @@ func New() *Plugin { return &Plugin{} }
 
 // Init implements volume.VolumePlugin.
 func (p *Plugin) Init(host volume.VolumeHost) error { return p.host.Init(host) }
+
+func (p *Plugin) memory() whereabouts.Memory {
+	return whereabouts.Memory{Host: p.host.Get(), SkipRoot: true}
+}
 
 // GetPluginName returns Name.
 func (*Plugin) GetPluginName() string { return Name }
@@ -64,6 +73,9 @@ func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 	}
 	m, err := p.host.BeginOnHost(ctx, Name, req.Spec, req.TargetPath)
 	if err != nil {
+		return err
+	}
+	if err := p.memory().Check(ctx, path); err != nil {
 		return err
 	}
 	end, source, err := mount.Follow(ctx, m, path)
@@ -99,7 +111,11 @@ func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 			return err
 		}
 	}
-	return mount.EnsureBind(ctx, m, mount.BindRequest{Source: path, Target: req.TargetPath, ReadOnly: req.IsReadOnly()})
+	if err := mount.EnsureBind(ctx, m, mount.BindRequest{Source: path, Target: req.TargetPath, ReadOnly: req.IsReadOnly()}); err != nil {
+		return err
+	}
+	p.memory().Learn(ctx, path, req.TargetPath)
+	return nil
 }
 
 func create(path string, kind mount.Kind) error {
@@ -126,12 +142,14 @@ func (p *Plugin) TearDown(ctx context.Context, req volume.TearDownRequest) error
 
 // Stats describes the whole filesystem that the host path is on, or the size of a block device.
 func (p *Plugin) Stats(ctx context.Context, req volume.StatsRequest) (volume.Stats, error) {
-	if _, _, err := parse(req.Spec); err != nil {
+	path, _, err := parse(req.Spec)
+	if err != nil {
 		return volume.Stats{}, err
 	}
 	m, err := p.host.BeginOnHost(ctx, Name, req.Spec, req.Path)
 	if err != nil {
 		return volume.Stats{}, err
 	}
+	p.memory().Learn(ctx, path, req.Path)
 	return builtin.Stats(ctx, m, req.Path)
 }

@@ -44,7 +44,15 @@ func (s *store) capabilities() *capability.Provisioner {
 		volume.ReadOnlyMany.Feature():  answer(nil, "attaches images read-only"),
 		volume.ReadWriteMany.Feature(): {Verdict: capability.No, Reason: oneNode},
 	}
-	report.Filesystems = map[string]answers{}
+	report.Filesystems = map[string]answers{
+		capability.OtherFilesystems: {capability.Create: {Verdict: capability.No, Reason: Name + " makes only xfs and ext4: name one of those as the filesystem type, or none"}},
+	}
+	if err := s.disks.CanFormat(ext4); err != nil {
+		report.Features[capability.Create] = capability.Answer{
+			Verdict: capability.Unknown,
+			Reason:  fmt.Sprintf("block volumes can be made, but not every filesystem can, so name one in the class: %v", err),
+		}
+	}
 	for _, fsType := range []string{xfs, ext4} {
 		format := s.disks.CanFormat(fsType)
 		grow := cmp.Or(format, s.disks.CanGrowMounted(fsType))

@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"sync"
+	"syscall"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -50,13 +52,39 @@ func copyFile(ctx context.Context, to, from string, live bool, progress *meter) 
 		return err
 	}
 	defer func() { err = cmp.Or(err, dst.Close()) }()
-	if err := reflink(dst, src); !errors.Is(err, errors.ErrUnsupported) {
+	err = whenCommitted(ctx, func() error { return reflink(dst, src) })
+	if !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	if err := dst.Truncate(0); err != nil { // ZFS may have cloned a part
 		return err
 	}
 	if live {
 		return inUse("the volume is in use and cannot be frozen: release it first, or keep the plugin's directory on a filesystem with reflinks, such as xfs")
 	}
 	return copySparse(ctx, dst, src, progress)
+}
+
+// commitWait is a little more than the 5 seconds after which ZFS commits what was written.
+const commitWait = 7 * time.Second
+
+// whenCommitted repeats a reflink that gives EAGAIN, as on ZFS while the source has blocks that are not committed.
+// No sync hastens that, and some versions never clone a file that ends in a hole, so in the end it gives errors.ErrUnsupported.
+func whenCommitted(ctx context.Context, reflink func() error) error {
+	deadline := time.Now().Add(commitWait)
+	for {
+		if err := reflink(); !errors.Is(err, syscall.EAGAIN) {
+			return err
+		}
+		if time.Now().After(deadline) {
+			return errors.ErrUnsupported
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
 }
 
 // freezes is held for reading during each freeze. It is the process's, as is the end that WhileThawed guards.

@@ -138,6 +138,9 @@ func (s *store) build(ctx context.Context, k kind, draft *item, fill func(*item)
 }
 
 func (s *store) format(ctx context.Context, v *item, spec *volume.Spec, size int64) error {
+	if !spec.Block {
+		size = max(size, minExt4Size)
+	}
 	if err := os.Truncate(v.image(), size); err != nil || spec.Block {
 		return err
 	}
@@ -161,7 +164,11 @@ func (s *store) restore(ctx context.Context, v *item, spec *volume.Spec, size in
 		if err := source.suits(spec); err != nil {
 			return verdict.Invalidf("the source %v", err)
 		}
-		if size = cmp.Or(size, source.size); size < source.size {
+		size = cmp.Or(size, source.size)
+		if !source.block() && source.size <= minExt4Size {
+			size = max(size, source.size) // it may have been asked for with less too
+		}
+		if size < source.size {
 			return verdict.Invalidf("the source has %d bytes: ask for at least that many", source.size)
 		}
 		if err := source.canGrow(size); err != nil {

@@ -2,6 +2,7 @@ package image
 
 import (
 	"context"
+	"fmt"
 	"os"
 
 	"github.com/volkit/volkit/internal/verdict"
@@ -34,7 +35,8 @@ func (p *Plugin) ExpandVolume(ctx context.Context, req volume.ExpandVolumeReques
 }
 
 // NodeExpand grows a mounted filesystem to the size of its image. Where this
-// machine cannot, or the mount is read-only, it gives volume.ErrConflict.
+// machine cannot, or the mount is read-only, it gives volume.ErrConflict,
+// or the error of the growth that was tried in its stead when the volume was staged.
 func (p *Plugin) NodeExpand(ctx context.Context, req volume.NodeExpandRequest) error {
 	return p.with(ctx, req.Spec, func(s *store, v *item) error {
 		loop, err := s.deviceAt(ctx, v, req.Path)
@@ -51,10 +53,13 @@ func (p *Plugin) NodeExpand(ctx context.Context, req volume.NodeExpandRequest) e
 			at = req.StagingPath // a target may be read-only
 		}
 		whyNot, err := s.growMounted(ctx, v, loop, at)
-		if whyNot != "" {
-			return inUse("the filesystem will grow when it is next staged for writing: %s", whyNot)
+		if whyNot == "" {
+			return err
 		}
-		return err
+		if failure, failed := s.failedGrowth.Load(v.id); failed {
+			return fmt.Errorf("the filesystem keeps its old size until it is staged again, as it failed to grow: %w", failure.(error))
+		}
+		return inUse("the filesystem will grow when it is next staged for writing: %s", whyNot)
 	})
 }
 

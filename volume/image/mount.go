@@ -7,6 +7,9 @@ import (
 	"path/filepath"
 	"slices"
 
+	"go.uber.org/zap"
+
+	"github.com/volkit/volkit/internal/blockfs"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
@@ -18,6 +21,7 @@ func (*Plugin) CanDeviceMount(_ context.Context, spec *volume.Spec) (bool, error
 }
 
 // MountDevice mounts the filesystem, and grows it if it is smaller than its image. It never formats.
+// A growth that fails leaves the volume mounted at its old size, and is for NodeExpand to report.
 func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest) error {
 	return p.with(ctx, req.Spec, func(s *store, v *item) error {
 		if err := v.suits(req.Spec); err != nil {
@@ -39,8 +43,10 @@ func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest)
 		if err != nil {
 			return &volume.Error{Err: fmt.Errorf("%w: %q must be free for the volume (%s)", volume.ErrConflict, req.StagingPath, err.Error()), NoEffect: at.Mounted}
 		}
-		_, err = s.growMounted(ctx, v, loop, req.StagingPath)
-		return err
+		if _, err := s.growMounted(ctx, v, loop, req.StagingPath); err != nil {
+			s.warnNotGrown(v, err)
+		}
+		return nil
 	})
 }
 
@@ -57,24 +63,38 @@ func (s *store) stage(ctx context.Context, v *item, req volume.MountDeviceReques
 	if err != nil {
 		return err
 	}
-	options := slices.Clone(req.MountOptions())
-	if v.FSType == xfs {
-		options = append(options, "nouuid") // a copy has its origin's
+	fs := blockfs.Request{
+		Device: loop.Device, Name: v.image(), Target: req.StagingPath,
+		FSType: v.FSType, Options: req.MountOptions(), ReadOnlyDevice: loop.ReadOnly,
 	}
-	if loop.ReadOnly {
-		options = append(options, "ro")
-		if v.FSType == xfs && v.Quiesced {
-			// A freeze leaves nothing to replay, but xfs would insist on a writable device to find that out.
-			options = append(options, "norecovery")
+	switch {
+	case !loop.ReadOnly:
+		if err := s.prepareToWrite(ctx, v, loop); err != nil {
+			return err
 		}
-	} else if err := s.prepareToWrite(ctx, v, loop); err != nil {
-		return err
+	case v.FSType == xfs && v.Quiesced:
+		// A freeze leaves nothing to replay, but xfs would insist on a writable device to find that out.
+		fs.Options = slices.Concat(fs.Options, []string{"norecovery"})
+	default:
+		fs.Replay = func() (string, error) { return s.replay(ctx, v, fs) }
 	}
-	err = mount.EnsureMount(ctx, s.Mounter, mount.MountRequest{Source: loop.Device, Target: req.StagingPath, FSType: v.FSType, Options: options})
-	if err != nil && loop.ReadOnly {
-		return fmt.Errorf("%w (after a crash, use the volume once as ReadWriteOnce to replay its journal)", err)
+	return blockfs.Mount(ctx, s.VolumeHost, fs)
+}
+
+// replay lets the kernel replay v's journal, by a brief read-only mount of a writable device. That is made
+// at the staging path, where an unstage would find it after a crash. It returns v's new read-only device.
+func (s *store) replay(ctx context.Context, v *item, fs blockfs.Request) (string, error) {
+	if writable, err := s.attach(ctx, v, false); err == nil {
+		fs.Device = writable.Device
+		fs.ReadOnlyDevice = false
+		fs.Options = slices.Concat(fs.Options, []string{"ro"})
+		_ = blockfs.Mount(ctx, s.VolumeHost, fs) // the mount that follows meets the same trouble, and reports it
+		if err := mount.UnmountAll(ctx, s.Mounter, fs.Target); err != nil {
+			return "", err
+		}
 	}
-	return err
+	loop, err := s.attach(ctx, v, true)
+	return loop.Device, err
 }
 
 func (s *store) prepareToWrite(ctx context.Context, v *item, loop mount.Loop) error {
@@ -84,6 +104,7 @@ func (s *store) prepareToWrite(ctx context.Context, v *item, loop mount.Loop) er
 			return noRoom(err)
 		}
 	}
+	s.failedGrowth.Delete(v.id)
 	if v.Filled >= v.size || s.disks.CanGrowMounted(v.FSType) == nil || v.FSType == xfs {
 		return nil
 	}
@@ -91,7 +112,15 @@ func (s *store) prepareToWrite(ctx context.Context, v *item, loop mount.Loop) er
 	if held, err := claimed(loop.Device); err != nil || held {
 		return err
 	}
-	return s.grow(ctx, v, loop, "")
+	if err := s.grow(ctx, v, loop, ""); err != nil {
+		s.failedGrowth.Store(v.id, err)
+		s.warnNotGrown(v, err)
+	}
+	return nil
+}
+
+func (s *store) warnNotGrown(v *item, err error) {
+	s.Logger.Warn("cannot grow a filesystem, so it keeps its old size", zap.String("volume", v.id), zap.Error(err))
 }
 
 // UnmountDevice implements volume.DeviceMountable.

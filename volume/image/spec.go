@@ -19,6 +19,7 @@ const (
 
 	mib         = 1 << 20
 	defaultSize = 1 << 30
+	minExt4Size = 2 * mib // the least that has room for a journal
 	minXFSSize  = 300 * mib
 	maxSize     = 1 << 50
 )

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/volkit/volkit/internal/atomicfile"
@@ -33,6 +34,9 @@ type store struct {
 	volume.VolumeHost
 	disks   mount.Disks
 	noDisks error
+	// failedGrowth has, by handle, the error of a growth that was tried just before the
+	// present mount. It is not on disk, as a full disk is its likeliest cause.
+	failedGrowth sync.Map
 }
 
 // kind tells volumes from snapshots, which are otherwise kept alike.

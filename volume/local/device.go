@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"slices"
 
+	"github.com/volkit/volkit/internal/blockfs"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
@@ -14,7 +16,8 @@ import (
 // stageDevice mounts a device at req.StagingPath, unless something is mounted there. It makes a filesystem
 // first if, and only if, the device is proven blank and the request may write. That is of the spec's
 // type, or else ext4. Whatever is neither blank nor the filesystem asked for is refused.
-func stageDevice(ctx context.Context, m mount.Mounter, device string, req volume.MountDeviceRequest) error {
+func stageDevice(ctx context.Context, host volume.VolumeHost, device string, req volume.MountDeviceRequest) error {
+	m := host.Mounter
 	if staged, err := m.Inspect(ctx, req.StagingPath); err != nil || staged.Mounted {
 		return volume.Postpone(err)
 	}
@@ -42,7 +45,7 @@ func stageDevice(ctx context.Context, m mount.Mounter, device string, req volume
 		return verdict.Refusef(volume.ErrConflict, "%q holds %s, not %q: correct the filesystem type, or leave it out", device, content.Description, fsType)
 	case !content.Blank:
 		return verdict.Refusef(volume.ErrConflict, "%q holds %s, so it is not formatted: repair it or, if nothing on it matters, fill it with zeros", device, content.Description)
-	case req.NoFormat || req.Spec.ReadOnly || slices.Contains(options, "ro"):
+	case req.NoFormat || req.Spec.ReadOnly || blockfs.ReadOnly(options):
 		return verdict.Refusef(volume.ErrConflict, "%q is blank, and read-only use makes no filesystem: use it writable once, or format it yourself", device)
 	default:
 		if err := disks.CanFormat(fsType); errors.Is(err, errors.ErrUnsupported) {
@@ -50,9 +53,14 @@ func stageDevice(ctx context.Context, m mount.Mounter, device string, req volume
 		} else if err != nil {
 			return volume.Postpone(err)
 		}
-		if err := disks.Format(ctx, mount.FormatRequest{Device: device, FSType: fsType}); err != nil {
+		if err := disks.Format(ctx, mount.FormatRequest{Device: device, FSType: fsType}); errors.Is(err, fs.ErrInvalid) {
+			return verdict.Invalidf("%w", err)
+		} else if err != nil {
 			return err
 		}
 	}
-	return mount.EnsureMount(ctx, m, mount.MountRequest{Source: device, Target: req.StagingPath, FSType: fsType, Options: options})
+	return blockfs.Mount(ctx, host, blockfs.Request{
+		Device: device, Name: req.Spec.Handle, Target: req.StagingPath,
+		FSType: fsType, Options: options, ReadOnlyDevice: info.ReadOnly,
+	})
 }

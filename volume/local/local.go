@@ -15,23 +15,34 @@
 // table, another filesystem, a damaged one and the remains of a format that a crash cut short are all
 // refused untouched: others can write to the device, so no record could show that it holds no data.
 //
+// An ext4 that is marked as having errors is checked before it is mounted for writing, and refused untouched
+// if that takes a human. A copy of an xfs mounts beside its original. A read-only device whose journal
+// needs replaying is mounted without that, so its latest changes may not show.
+//
+// # A disk that is mounted late
+//
+// The plugin records which filesystem a directory is on, in VolumeHost.Dir if that is set. While the directory is on
+// another, it is refused retryably. The error names the file to remove if the move was deliberate.
+//
 // Any path can be named: do not take local specs from someone who may not see the whole host.
 package local
 
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"strings"
 
 	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/internal/builtin"
 	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/internal/whereabouts"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 	"github.com/volkit/volkit/volume/hostpath"
 )
 
-// Plugin is the local plugin. It keeps no state and needs no directory of its own.
+// Plugin is the local plugin. It works without a directory of its own, but cannot then notice a missing disk.
 type Plugin struct {
 	host  builtin.Host
 	binds hostpath.Plugin // checks and binds whatever is shown as it is
@@ -50,7 +61,18 @@ func New() *Plugin { return &Plugin{} }
 // Init implements volume.VolumePlugin.
 func (p *Plugin) Init(host volume.VolumeHost) error {
 	host = host.WithDefaults() // once, so that both have the same mounter
-	return errors.Join(p.host.Init(host), p.binds.Init(host))
+	bindsHost := host
+	bindsHost.Dir = "" // it binds staging paths too, whose filesystems must not be recorded
+	return errors.Join(p.host.Init(host), p.binds.Init(bindsHost))
+}
+
+func (p *Plugin) memory() whereabouts.Memory { return whereabouts.Memory{Host: p.host.Get()} }
+
+// learn records the filesystem of a directory that is mounted at path.
+func (p *Plugin) learn(ctx context.Context, spec *volume.Spec, path string) {
+	if filepath.IsAbs(spec.Handle) {
+		p.memory().Learn(ctx, filepath.Clean(spec.Handle), path)
+	}
 }
 
 // GetPluginName returns Name.
@@ -73,7 +95,7 @@ func (*Plugin) Describe(spec *volume.Spec) (volume.Traits, error) {
 var report = &capability.Provisioner{Name: Name, Features: map[capability.Feature]capability.Answer{
 	capability.Block:               {Verdict: capability.Yes, Reason: "a local device can be handed out as it is"},
 	volume.ReadOnlyMany.Feature():  {Verdict: capability.Yes, Reason: "any number of holders on this node can read a local volume"},
-	volume.ReadWriteMany.Feature(): {Verdict: capability.No, Reason: "a local volume is on one node: use ReadWriteOnce, which its holders there can share"},
+	volume.ReadWriteMany.Feature(): {Verdict: capability.Yes, Reason: "any number of holders on this node can write to a local volume"},
 }}
 
 // Capabilities implements volume.CapabilityReporter.
@@ -96,11 +118,16 @@ func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest)
 	}
 	// The end of the links, so that the device that is examined is the one that is formatted.
 	end, source, err := mount.Follow(ctx, m, path)
-	switch {
-	case err != nil:
+	if err != nil {
 		return volume.Postpone(err)
-	case source.Kind == mount.BlockDevice:
-		return stageDevice(ctx, m, end, req)
+	}
+	if source.Kind == mount.BlockDevice {
+		return stageDevice(ctx, p.host.Get(), end, req)
+	}
+	if err := p.memory().Check(ctx, path); err != nil {
+		return err
+	}
+	switch {
 	case source.Kind == mount.Missing: // a disk may yet appear
 		return verdict.Postponef(volume.ErrNotFound, "there is no directory or device at %q", path)
 	case source.Kind != mount.Directory:
@@ -108,7 +135,12 @@ func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest)
 	case len(req.MountOptions()) > 0:
 		return verdict.Invalidf("the directory %q takes no mount options: set them on the filesystem that it is on", path)
 	}
-	return p.binds.SetUp(ctx, volume.SetUpRequest{Spec: hostpath.Spec(path, hostpath.Options{Type: hostpath.Directory}), TargetPath: req.StagingPath})
+	directory := hostpath.Spec(path, hostpath.Options{Type: hostpath.Directory})
+	if err := p.binds.SetUp(ctx, volume.SetUpRequest{Spec: directory, TargetPath: req.StagingPath}); err != nil {
+		return err
+	}
+	p.learn(ctx, req.Spec, req.StagingPath)
+	return nil
 }
 
 // UnmountDevice unmounts the staging path.
@@ -117,6 +149,7 @@ func (p *Plugin) UnmountDevice(ctx context.Context, req volume.UnmountDeviceRequ
 	if err != nil {
 		return err
 	}
+	p.learn(ctx, req.Spec, req.StagingPath)
 	return mount.UnmountAll(ctx, m, req.StagingPath)
 }
 
@@ -136,6 +169,7 @@ func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 		if err := builtin.CheckMounted(ctx, m, req.StagingPath, volume.ErrConflict); err != nil {
 			return err
 		}
+		p.learn(ctx, req.Spec, req.StagingPath)
 	}
 	return p.binds.SetUp(ctx, volume.SetUpRequest{Spec: source, TargetPath: req.TargetPath, ReadOnly: req.IsReadOnly()})
 }
@@ -155,5 +189,6 @@ func (p *Plugin) Stats(ctx context.Context, req volume.StatsRequest) (volume.Sta
 	if err != nil {
 		return volume.Stats{}, err
 	}
+	p.learn(ctx, req.Spec, req.Path)
 	return builtin.Stats(ctx, m, req.Path)
 }

@@ -1,0 +1,174 @@
+// Package whereabouts remembers which filesystem a path of the host was on, so that the
+// bare directory under a disk that is not mounted yet never passes for the volume.
+//
+// Each path has one small file, written when the path is first used. It outlasts the volume's
+// holders, and whoever moves a volume on purpose removes it.
+package whereabouts
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"go.uber.org/zap"
+
+	"github.com/volkit/volkit/internal/atomicfile"
+	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/volume"
+)
+
+const (
+	formatVersion = 1
+	recordsDir    = "filesystems"
+)
+
+// record is the content of a path's file.
+type record struct {
+	Version int `json:"version"`
+	// Path is for people who look into the directory.
+	Path       string `json:"path"`
+	MountPoint string `json:"mountPoint"`
+	FSType     string `json:"fsType,omitempty"`
+	ID         string `json:"id,omitempty"`
+}
+
+func (r record) String() string {
+	name := strings.TrimSpace(cmp.Or(r.FSType, "a filesystem") + " " + r.ID)
+	return fmt.Sprintf("%s mounted at %q", name, r.MountPoint)
+}
+
+// stillHolds reports whether a path that was on r, and is on now, has stayed where it was.
+func (r record) stillHolds(now record) bool {
+	switch {
+	case r.MountPoint == "/" && now.MountPoint == "/":
+		return true // the root is never late, and an update of the system may replace it
+	case r.FSType != now.FSType || r.ID != now.ID:
+		return false
+	}
+	// One tmpfs is like another, and so are a bind and its source. But if one is missing, the path falls to a mount above it.
+	return !beneath(r.MountPoint, now.MountPoint)
+}
+
+func beneath(path, dir string) bool {
+	return path != dir && strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+}
+
+// Memory is one plugin's records. Without Host.Dir, or a mounter that is a mount.Locator, it accepts every path.
+type Memory struct {
+	Host volume.VolumeHost
+	// SkipRoot leaves paths on the root filesystem unrecorded, and so free to move onto a disk.
+	SkipRoot bool
+}
+
+// Check refuses, retryably, a path that is not on the filesystem that it was on. The path need not exist.
+// For a path with no record, it refuses one that /etc/fstab puts on a filesystem that is not mounted.
+func (m Memory) Check(ctx context.Context, path string) error {
+	locator, ok := mount.AsLocator(m.Host.Mounter)
+	if !ok || m.Host.Dir == "" {
+		return nil
+	}
+	location, err := locator.Locate(ctx, path)
+	if err != nil {
+		return volume.Postpone(err)
+	}
+	was, err := m.load(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return checkFstab(location)
+	} else if err != nil {
+		return err
+	}
+	if now := recordOf(path, location); !was.stillHolds(now) {
+		return verdict.Postponef(volume.ErrNotFound, "%q was on %v, and is now on %v: mount its disk or, if it was moved on purpose, remove the file %q", path, was, now, m.file(path))
+	}
+	return nil
+}
+
+// Learn records where path is, if it has no record and is what the mount at shownAt shows. Any step that has such
+// a mount calls it, as one may be older than the records. A failure is only logged: the volume itself is sound.
+func (m Memory) Learn(ctx context.Context, path, shownAt string) {
+	if err := m.learn(ctx, path, shownAt); err != nil {
+		m.Host.Logger.Warn("cannot record which filesystem a volume is on", zap.String("path", path), zap.Error(err))
+	}
+}
+
+func (m Memory) learn(ctx context.Context, path, shownAt string) error {
+	locator, ok := mount.AsLocator(m.Host.Mounter)
+	if !ok || m.Host.Dir == "" {
+		return nil
+	}
+	if _, err := os.Lstat(m.file(path)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	location, err := locator.Locate(ctx, path)
+	if err != nil || m.SkipRoot && location.MountPoint == "/" {
+		return err
+	}
+	source, err := locator.Inspect(ctx, location.Path)
+	if err != nil || source.Kind != mount.Directory && source.Kind != mount.File {
+		return err
+	}
+	shown, err := locator.Inspect(ctx, shownAt)
+	if err != nil || !shown.Mounted || shown.FileID != source.FileID {
+		return err
+	}
+	return m.save(recordOf(path, location))
+}
+
+func recordOf(path string, at mount.Location) record {
+	return record{Version: formatVersion, Path: path, MountPoint: at.MountPoint, FSType: at.FSType, ID: at.ID}
+}
+
+func (m Memory) file(path string) string {
+	sum := sha256.Sum256([]byte(path))
+	return filepath.Join(m.Host.Dir, recordsDir, fmt.Sprintf("%x.json", sum[:16]))
+}
+
+func (m Memory) load(path string) (record, error) {
+	file := m.file(path)
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return record{}, volume.Postpone(err)
+	}
+	var r record
+	err = json.Unmarshal(data, &r)
+	switch {
+	case r.Version > formatVersion:
+		return record{}, volume.Refuse(fmt.Errorf("%q has format version %d, and this volkit reads up to %d: use a newer one", file, r.Version, formatVersion))
+	case err != nil || r.Version < 1 || r.MountPoint == "":
+		return record{}, volume.Postpone(fmt.Errorf("the record of which filesystem %q is on is damaged: see that its disk is mounted, and remove the file %q", path, file))
+	}
+	return r, nil
+}
+
+// writing has the files that are being written.
+var writing sync.Map
+
+func (m Memory) save(r record) error {
+	data, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	file := m.file(r.Path)
+	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
+		return err
+	}
+	if _, busy := writing.LoadOrStore(file, true); busy {
+		return nil // another holder's step is recording the same
+	}
+	defer writing.Delete(file)
+	if err := atomicfile.Write(file, append(data, '\n')); err != nil {
+		return err
+	}
+	// The directories may be new too.
+	plugins := filepath.Dir(m.Host.Dir)
+	return errors.Join(atomicfile.SyncDir(m.Host.Dir), atomicfile.SyncDir(plugins), atomicfile.SyncDir(filepath.Dir(plugins)))
+}
