@@ -9,7 +9,9 @@
 //
 // # Size and filesystem
 //
-// Sizes are rounded up to whole MiB, and default to 1 GiB. The filesystem is the spec's FSType; without
+// Sizes are rounded up to whole MiB, and to 2 MiB for a filesystem. They default to 1 GiB.
+//
+// The filesystem is the spec's FSType; without
 // one it is xfs where its tools exist and the volume has 300 MiB, and otherwise ext4. The one
 // parameter, "fsType", stands in for an empty FSType; there are no attributes. A file takes room only as
 // it is written, so volumes can add up to more than their disk, and writes fail once that is full.
@@ -21,7 +23,8 @@
 //
 // Block volumes grow in use, and so do filesystems where the machine allows: ext4 needs
 // CAP_SYS_RESOURCE for it. Any other catches up when it is next staged for writing. A filesystem
-// grows to at most 512 GiB, or 1024 times its first size if that is more.
+// grows to at most 512 GiB, or 1024 times its first size if that is more. One that fails to grow
+// is mounted at its old size, and NodeExpand reports the failure.
 //
 // # Snapshots and clones
 //
@@ -39,6 +42,7 @@
 //
 // A ReadOnlyMany volume gets a read-only device. So does a read-only holder of a block volume, as no
 // mount stops writes to a device; such a holder and a writer therefore exclude each other.
+// A journal that needs replaying is replayed first, which writes to the image.
 //
 // # On disk
 //
