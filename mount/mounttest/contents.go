@@ -70,7 +70,8 @@ func (f *Fake) forgetGroups(data string) {
 // Usage implements mount.Mounter. With or without Walk, it adds up the lengths of the files at the path.
 func (f *Fake) Usage(ctx context.Context, req mount.UsageRequest) (mount.Usage, error) {
 	if err := ctx.Err(); err != nil {
-		return mount.Usage{}, &fs.PathError{Op: string(OpUsage), Path: req.Path, Err: fmt.Errorf("%w: %w", mount.ErrHung, err)}
+		err = &fs.PathError{Op: string(OpUsage), Path: req.Path, Err: fmt.Errorf("%w: %w", mount.ErrHung, err)}
+		return mount.Usage{}, f.record(Call{Op: OpUsage, Path: req.Path}, err)
 	}
 	var usage mount.Usage
 	err := f.do(ctx, OpUsage, req.Path, func() error {
@@ -86,6 +87,9 @@ func (f *Fake) Usage(ctx context.Context, req mount.UsageRequest) (mount.Usage, 
 			return mount.Amount{Total: total, Used: used, Available: max(total-used, 0)}
 		}
 		usage = mount.Usage{Bytes: of(cmp.Or(p.on.fs.size, fakeBytes), bytes), Inodes: of(fakeInodes, inodes)}
+		if d := f.disks[p.data]; d != nil {
+			bytes = d.size // a loop device does not grow with its file
+		}
 		if p.kind == mount.BlockDevice {
 			usage = mount.Usage{Bytes: mount.Amount{Total: bytes}}
 		}

@@ -33,7 +33,7 @@ func (f *Fake) ReadFile(path string) ([]byte, error) {
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return nil, p.explainMissing(err)
 	}
 	return os.ReadFile(p.data)
 }
@@ -50,16 +50,22 @@ func (f *Fake) WriteFile(path string, data []byte) error {
 		case p.kind == mount.BlockDevice:
 			return writeDevice(p.data, data)
 		}
-		return os.WriteFile(p.data, data, 0o644)
+		if err := p.on.fs.writable(); err != nil {
+			return err
+		}
+		return p.explainMissing(os.WriteFile(p.data, data, 0o644))
 	})
 }
 
 // Hold implements Machine.
 func (f *Fake) Hold(path string) (release func(), err error) {
 	var p place
+	var boot string
 	err = f.do(context.Background(), "", path, func() (err error) {
 		if p, err = f.find(path); err == nil {
 			p.on.holds++
+			p.on.fs.holds++
+			boot = f.bootID
 		}
 		return err
 	})
@@ -70,6 +76,10 @@ func (f *Fake) Hold(path string) (release func(), err error) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		p.on.holds--
+		if boot == f.bootID {
+			p.on.fs.holds--
+			_ = f.settle() // a release has no error to give
+		}
 	}), nil
 }
 
@@ -84,5 +94,5 @@ func (f *Fake) Reboot() (err error) {
 		err = errors.Join(err, l.detach())
 	}
 	f.servers, f.bootID = nil, rand.Text()
-	return err
+	return errors.Join(err, f.shutDownDisks())
 }

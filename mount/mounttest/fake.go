@@ -31,6 +31,12 @@ type Fake struct {
 	groups  map[string]int64 // what SetGroup gave, by real path
 	servers []*Server
 	faults  []*Fault
+
+	calls      []Call
+	counts     map[Op]int
+	unmodelled []string         // what the fake was asked for and gets wrong
+	exports    map[string]bool  // the remote sources that were mounted
+	disks      map[string]*disk // by real path; nil without WithDisks
 }
 
 var _ Machine = (*Fake)(nil)
@@ -41,6 +47,9 @@ func New(t testing.TB) *Fake {
 	base := scratch(t)
 	f := newFake(filepath.Join(base, "m"), filepath.Join(base, "store"))
 	t.Cleanup(func() {
+		if err := f.Unmodelled(); err != nil {
+			t.Log(err)
+		}
 		if err := errors.Join(f.Reboot(), os.RemoveAll(base)); err != nil {
 			t.Errorf("clean up the fake machine: %v", err)
 		}
@@ -60,10 +69,13 @@ func NewAt(dir string) *Fake {
 
 func newFake(dir, store string) *Fake {
 	host := &layer{id: 1, fs: &filesystem{fsType: "ext4", source: "host"}}
-	return &Fake{dir: dir, store: store, host: host, serial: host.id, bootID: rand.Text(), devices: map[string]bool{}, groups: map[string]int64{}}
+	return &Fake{
+		dir: dir, store: store, host: host, serial: host.id, bootID: rand.Text(),
+		devices: map[string]bool{}, groups: map[string]int64{}, counts: map[Op]int{}, exports: map[string]bool{},
+	}
 }
 
-// hungError makes do wait for a server without the lock, and try again.
+// hungError makes run wait for a server without the lock, and try again.
 type hungError struct{ server *Server }
 
 func (hungError) Error() string { return mount.ErrHung.Error() }
@@ -79,13 +91,23 @@ func (l *layer) ask() error {
 	return nil
 }
 
-// do runs one operation under the lock, heeding ctx, faults and hung servers.
-func (f *Fake) do(ctx context.Context, op Op, path string, step func() error) error {
+// run does one operation under the lock, heeding ctx, faults, freezes and hung servers.
+func (f *Fake) run(ctx context.Context, op Op, path string, step func() error) error {
 	err := ctx.Err()
 	for err == nil {
 		f.mu.Lock()
 		err = f.strike(op, path, step)
+		err = cmp.Or(err, f.settle())
 		f.mu.Unlock()
+		var frozen frozenError
+		if errors.As(err, &frozen) {
+			select {
+			case <-frozen.thawed:
+			case <-ctx.Done():
+			}
+			err = ctx.Err()
+			continue
+		}
 		hung, ok := errors.AsType[hungError](err)
 		if !ok {
 			break
@@ -113,6 +135,8 @@ func (f *Fake) at(ctx context.Context, op Op, path string, step func(place) erro
 
 func invalid(why string) error { return check.Invalid(why) }
 
+var errNotMounted = invalid("nothing is mounted there")
+
 // mountPoint finds a place that can take a mount of the given kind.
 func (f *Fake) mountPoint(path string, kind mount.Kind) (place, error) {
 	p, err := f.walk(path, false)
@@ -130,7 +154,8 @@ func (f *Fake) mountPoint(path string, kind mount.Kind) (place, error) {
 
 // Bind implements mount.Mounter.
 func (f *Fake) Bind(ctx context.Context, req mount.BindRequest) error {
-	return f.do(ctx, OpBind, req.Target, func() error {
+	call := Call{Op: OpBind, Path: req.Target, Source: req.Source, SubPath: req.SubPath, ReadOnly: req.ReadOnly}
+	return f.answer(ctx, call, func() error {
 		source, err := f.find(req.Source)
 		if err == nil && req.SubPath != "" {
 			if source, err = f.subPath(source, req.SubPath); err != nil {
@@ -162,7 +187,11 @@ func (f *Fake) Bind(ctx context.Context, req mount.BindRequest) error {
 
 // Unmount implements mount.Mounter.
 func (f *Fake) Unmount(ctx context.Context, req mount.UnmountRequest) error {
-	return f.at(ctx, OpUnmount, req.Target, func(p place) error {
+	return f.answer(ctx, Call{Op: OpUnmount, Path: req.Target, Lazy: req.Lazy}, func() error {
+		p, err := f.walk(req.Target, false)
+		if err != nil {
+			return err
+		}
 		if p.path == filepath.Dir(p.path) {
 			return invalid("the path is the root directory")
 		} else if !p.mounted() {
@@ -181,7 +210,7 @@ func (f *Fake) SetReadOnly(ctx context.Context, path string) error {
 		if p.kind == mount.Missing {
 			return syscall.ENOENT
 		} else if !p.mounted() {
-			return invalid("nothing is mounted there")
+			return errNotMounted
 		}
 		for _, l := range p.on.tree() {
 			l.readOnly = true
@@ -215,7 +244,7 @@ func (f *Fake) Inspect(ctx context.Context, path string) (mount.Info, error) {
 // Probe implements mount.Mounter.
 func (f *Fake) Probe(ctx context.Context, path string) error {
 	if err := ctx.Err(); err != nil {
-		return &fs.PathError{Op: string(OpProbe), Path: path, Err: fmt.Errorf("%w: %w", mount.ErrHung, err)}
+		return f.record(Call{Op: OpProbe, Path: path}, &fs.PathError{Op: string(OpProbe), Path: path, Err: fmt.Errorf("%w: %w", mount.ErrHung, err)})
 	}
 	return f.do(ctx, OpProbe, path, func() error {
 		p, err := f.find(path)
@@ -240,11 +269,11 @@ func (f *Fake) List(ctx context.Context, dir string) ([]mount.Entry, error) {
 		}
 		// From the host down, since layers that a later mount hides are listed too.
 		for _, l := range f.host.showing(p.path, p.path, layers) {
-			mode := "rw"
-			if l.readOnly {
-				mode = "ro"
+			entry := mount.Entry{Path: l.path, FSType: l.fs.fsType, Source: l.fs.source, Options: l.ownOptions()}
+			if _, device := f.devices[l.root.data]; device && f.disks != nil {
+				entry.FSType = "devtmpfs"
 			}
-			entries = append(entries, mount.Entry{Path: l.path, FSType: l.fs.fsType, Source: l.fs.source, Options: append([]string{mode}, l.flags...)})
+			entries = append(entries, entry)
 		}
 		return nil
 	})
@@ -318,9 +347,12 @@ func (f *Fake) RemoveAll(ctx context.Context, path string) error {
 // BootID implements mount.Mounter.
 func (f *Fake) BootID() (string, error) {
 	f.mu.Lock()
-	defer f.mu.Unlock()
-	if err := f.strike(OpBootID, "", func() error { return nil }); err != nil {
-		return "", fmt.Errorf("%s: %w", OpBootID, err)
+	id := f.bootID
+	err := f.strike(OpBootID, "", func() error { return nil })
+	f.mu.Unlock()
+	if err != nil {
+		id = ""
+		err = fmt.Errorf("%s: %w", OpBootID, err)
 	}
-	return f.bootID, nil
+	return id, f.record(Call{Op: OpBootID}, err)
 }

@@ -7,7 +7,7 @@ import (
 	"syscall"
 )
 
-// Op names a method of mount.Mounter.
+// Op names a method of mount.Mounter or mount.Disks.
 type Op string
 
 // The operations that can be made to fail.
@@ -24,6 +24,22 @@ const (
 	OpSetGroup    Op = "set group"
 	OpUsage       Op = "measure"
 	OpBootID      Op = "read boot id"
+)
+
+// The operations of FakeDisks. Their path is the file, the device or the mount point; the last two have none.
+const (
+	OpAttachLoop     Op = "attach"
+	OpFindLoop       Op = "find the loop device of"
+	OpDetachLoop     Op = "detach"
+	OpResizeLoop     Op = "resize the loop device of"
+	OpExamine        Op = "examine"
+	OpFormat         Op = "format"
+	OpGrow           Op = "grow"
+	OpCheck          Op = "check"
+	OpFreeze         Op = "freeze"
+	OpThaw           Op = "thaw"
+	OpCanFormat      Op = "can format"
+	OpCanGrowMounted Op = "can grow mounted"
 )
 
 // Fault is a failure to inject. The zero value fails every operation until it is cleared.

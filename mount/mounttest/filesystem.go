@@ -17,9 +17,10 @@ import (
 )
 
 // Mount implements mount.Mounter. A tmpfs starts empty and is lost with its last mount.
-// Any other source shows the same files each time, also after Reboot.
+// Any other source shows the same files each time, also after Reboot. See Unmodelled for where that is wrong.
 func (f *Fake) Mount(ctx context.Context, req mount.MountRequest) error {
-	return f.do(ctx, OpMount, req.Target, func() error { return f.mount(req, nil) })
+	call := Call{Op: OpMount, Path: req.Target, Source: req.Source, FSType: req.FSType, Options: req.Options}
+	return f.answer(ctx, call, func() error { return f.mount(req, nil) })
 }
 
 func (f *Fake) mount(req mount.MountRequest, server *Server) error {
@@ -31,9 +32,9 @@ func (f *Fake) mount(req mount.MountRequest, server *Server) error {
 	if err != nil {
 		return err
 	}
-	l := &layer{fs: &filesystem{fsType: req.FSType, source: req.Source, server: server}}
+	l := &layer{fs: &filesystem{fsType: req.FSType, source: req.Source, server: server, options: filesystemOptions(req.Options)}}
 	l.readOnly = isSet(req.Options, "ro", "rw")
-	for _, flag := range [...]string{"suid", "dev", "exec", "atime", "diratime"} {
+	for _, flag := range mountFlags {
 		if isSet(req.Options, "no"+flag, flag) {
 			l.flags = append(l.flags, "no"+flag)
 		}
@@ -43,23 +44,37 @@ func (f *Fake) mount(req mount.MountRequest, server *Server) error {
 			l.fs.size, _ = strconv.ParseInt(size, 10, 64)
 		}
 	}
+	if wrong := f.wrongContent(req); wrong != "" && server == nil {
+		l.fs.unmodelled = f.admit(wrong)
+	}
+	if f.needsDisk(req) && l.fs.unmodelled == nil {
+		err = f.mountDisk(l, req)
+	} else {
+		err = f.mountSource(l, req)
+	}
+	if err != nil {
+		return err
+	}
+	f.attach(l, target.on, target.data, target.path)
+	return nil
+}
+
+// mountSource makes l show the directory that stands for the request's source.
+func (f *Fake) mountSource(l *layer, req mount.MountRequest) (err error) {
 	source := req.Source
 	if device, err := f.find(source); err == nil && device.kind == mount.BlockDevice {
 		source, l.readOnly = device.data, l.readOnly || f.devices[device.data]
 	}
 	data := filepath.Join(f.store, fmt.Sprintf("%.12x", sha256.Sum256([]byte(source))))
-	if req.FSType == "tmpfs" || req.FSType == "ramfs" || server != nil {
+	if slices.Contains(memoryTypes, req.FSType) || l.fs.server != nil {
 		data = filepath.Join(f.store, rand.Text())
 		l.fs.volatile = data
 	}
 	if err := os.MkdirAll(data, 0o750); err != nil {
 		return err
 	}
-	if l.root, err = f.stat(data); err != nil {
-		return err
-	}
-	f.attach(l, target.on, target.data, target.path)
-	return nil
+	l.root, err = f.stat(data)
+	return err
 }
 
 // isSet reports whether on is among the options, with no off after it.

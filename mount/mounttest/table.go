@@ -23,6 +23,11 @@ type filesystem struct {
 	size           int64  // from a "size" option in plain bytes, or 0
 	server         *Server
 	layers         int
+	holds          int           // through any layer, even one that was detached
+	options        []string      // as it was mounted, less each mount's own flags
+	unmodelled     error         // why the kernel would show other files, if it would
+	disk           *disk         // its device, on a machine with disks
+	thawed         chan struct{} // set while it is frozen
 }
 
 // file is a real file or directory.

@@ -8,7 +8,6 @@ import (
 
 	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/mount"
-	"github.com/volkit/volkit/mount/mounttest"
 )
 
 // checkMissingVolume takes a volume away and asks for it. A plugin may instead be meant to create
@@ -94,7 +93,7 @@ func (v *vol) staysMissing(scene string, gone []string) {
 
 // fakeMountedAnyway reports whether the plugin left it to Mount to find a volume missing, which the fake cannot.
 func (r *rig) fakeMountedAnyway(gone []string) bool {
-	_, fake := r.m.(*mounttest.Fake)
+	_, fake := r.m.(fakeMachine)
 	needsSource := slices.ContainsFunc(r.faulty.takeMounts(), func(req mount.MountRequest) bool { return req.FSType != "tmpfs" })
 	remade := slices.ContainsFunc(gone, func(path string) bool {
 		_, err := os.Lstat(path)

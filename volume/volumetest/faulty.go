@@ -28,7 +28,7 @@ func (f *faulty) takeMounts() []mount.MountRequest {
 	return mounts
 }
 
-// Unwrap lets [mount.AsDisks] find the kernel's loop devices.
+// Unwrap lets [mount.AsDisks] find the machine's loop devices.
 func (f *faulty) Unwrap() mount.Mounter { return f.Machine }
 
 // trap takes the place of one call to the Mounter.

@@ -105,6 +105,9 @@ func (r *rig) broke(rule rule, format string, args ...any) {
 		what = r.scene + ": " + what
 	}
 	report := fmt.Sprintf("broken rule %q: %s\nwhat happened: %s\nhow to mend it: %s", rule.name, rule.duty, what, rule.mend)
+	if excuse := r.excuse(rule, what); excuse != "" {
+		report = excuse
+	}
 	if lines := strings.SplitAfter(r.log.String(), "\n"); len(lines) > 1 {
 		report += "\nthe end of the plugin's log:\n" + strings.Join(lines[max(0, len(lines)-11):], "")
 	}
