@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -29,8 +28,8 @@ func run(t *testing.T, dir string, argv ...string) string {
 	return strings.TrimSpace(string(out))
 }
 
-// publish makes HEAD the module's latest version for every go command that the test runs.
-func publish(t *testing.T) {
+// publish makes HEAD the module's latest version for every go command that the test runs. It returns the repository that they read.
+func publish(t *testing.T) string {
 	// go test's cache sees no child process, but does see this, and so notices a new commit.
 	for _, name := range []string{"HEAD", "logs/HEAD", "index"} {
 		_, _ = os.Stat(run(t, ".", "git", "rev-parse", "--git-path", name))
@@ -51,18 +50,18 @@ func publish(t *testing.T) {
 	downloads := filepath.Join(run(t, tmp, "go", "env", "GOMODCACHE"), "cache", "download")
 	t.Setenv("GOPROXY", "file://"+downloads+","+run(t, tmp, "go", "env", "GOPROXY"))
 	t.Setenv("GOMODCACHE", filepath.Join(tmp, "mod"))
-	compiler := regexp.MustCompile(`-gcflags=\S*`).FindString(os.Getenv("GOFLAGS"))
-	t.Setenv("GOFLAGS", "-modcacherw -trimpath -buildvcs=false "+compiler)
+	t.Setenv("GOFLAGS", os.Getenv("GOFLAGS")+" -modcacherw -trimpath -buildvcs=false")
 	t.Setenv("GOPRIVATE", module)
 	t.Setenv("GOWORK", "off")
 	t.Setenv("CGO_ENABLED", "0")
+	return repo
 }
 
-// build builds a program in an empty module, and returns the binary.
-func build(t *testing.T, source string) string {
+// build builds a program in an empty module that gets one of ours, and returns the binary.
+func build(t *testing.T, ours, source string) string {
 	dir := t.TempDir()
 	run(t, dir, "go", "mod", "init", "example.com/program")
-	run(t, dir, "go", "get", module+"@latest")
+	run(t, dir, "go", "get", ours+"@latest")
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "main.go"), []byte(source), 0o600))
 	run(t, dir, "go", "get", ".")
 	run(t, dir, "go", "build", "-o", "program")
@@ -98,17 +97,17 @@ func TestFromAnEmptyModule(t *testing.T) {
 	publish(t)
 
 	t.Run("the embedding example runs", func(t *testing.T) {
-		program := build(t, run(t, ".", "git", "show", "HEAD:examples/embed/main.go"))
+		program := build(t, module, run(t, ".", "git", "show", "HEAD:examples/embed/main.go"))
 		root := t.TempDir()
 		path := run(t, root, program, root)
 		assert.Contains(t, path, root+"/")
 		assert.NoDirExists(t, path)
 	})
 	t.Run("volume and registry link no gRPC", func(t *testing.T) {
-		assert.Equal(t, []string{"volkit"}, links(t, build(t, importing("volume", "registry"))))
+		assert.Equal(t, []string{"volkit"}, links(t, build(t, module, importing("volume", "registry"))))
 	})
 	t.Run("manager and csi add only gRPC", func(t *testing.T) {
-		assert.Equal(t, []string{"volkit", "grpc"}, links(t, build(t, importing("volume", "registry", "manager", "csi"))))
+		assert.Equal(t, []string{"volkit", "grpc"}, links(t, build(t, module, importing("volume", "registry", "manager", "csi"))))
 	})
 	t.Run("the command installs", func(t *testing.T) {
 		dir := t.TempDir()
