@@ -1,7 +1,7 @@
-MODULES := . kube bench test/sanity
+MODULES := . kube bench test/sanity examples/tracing
 GOLANGCI_LINT ?= golangci-lint
 
-.PHONY: test race model kube sanity outside build lint portable bench bench-check
+.PHONY: test race model kube sanity tracing outside pin build lint portable bench bench-check
 
 # The library's tests. They need only Go, and run as root or not.
 test:
@@ -23,9 +23,18 @@ kube:
 sanity:
 	go -C test/sanity test ./...
 
-# The last commit, through go get and go install.
+# The OpenTelemetry example, which is a module of its own.
+tracing:
+	go -C examples/tracing test ./...
+
+# The last commit of the library and of kube, through go get and go install.
 outside:
-	go test -tags outside ./test/outside
+	go test -tags outside -timeout 30m ./test/outside
+
+# Makes kube's go.mod name this commit or tag of the library: see CONTRIBUTING.md.
+PIN ?= main
+pin:
+	kube/pin.sh $(PIN)
 
 build:
 	set -e; for m in $(MODULES); do CGO_ENABLED=0 go -C $$m build -o /dev/null ./...; done

@@ -31,6 +31,7 @@ var confined = map[string][]string{
 	"go.yaml.in":                             {"volume/manifest", "node"},
 	"github.com/prometheus":                  {"manager/metrics", "node"},
 	"github.com/fsnotify":                    {"csi/prober", "node"},
+	"go.opentelemetry.io":                    {},
 	"github.com/spf13":                       {},
 	"k8s.io/api":                             {},
 	"k8s.io/apimachinery":                    {},
