@@ -15,7 +15,7 @@ import (
 	"github.com/volkit/volkit/volume"
 )
 
-// enforceAccess holds h to its read-only setting and its sub-path, whatever the plugin made of them.
+// enforceAccess holds h to its access, whatever the plugin made of it.
 func (op *operation) enforceAccess(h *holder, target kernel.Resolved) error {
 	access := op.options(h).Access
 	ignoredReadOnly := access.ReadOnly && target.Kind != mount.Missing && !target.ReadOnly
@@ -56,13 +56,13 @@ func (op *operation) ensureView(h *holder, req view.Request) error {
 			return err
 		}
 	}
+	var after mount.Info
 	err = op.mountOver(h, h.ViewPath, func() error {
-		return op.changeMounts(func(ctx context.Context, mounter mount.Mounter) error { return view.Bind(ctx, mounter, req) })
+		return op.changeMounts(func(ctx context.Context, mounter mount.Mounter) (err error) {
+			after, err = view.Bind(ctx, mounter, req)
+			return err
+		})
 	})
-	if err != nil {
-		return err
-	}
-	after, err := op.root.Inspect(h.ViewPath)
 	if err != nil {
 		return err
 	}
@@ -75,6 +75,7 @@ func (op *operation) ensureView(h *holder, req view.Request) error {
 
 var (
 	errSubPathReplaced = errors.New("the sub-path has been replaced, and the holder has the old one")
+	errViewLax         = errors.New("the mount has lost a restriction that its holder asked for")
 	errSubPathMissing  = verdict.Postponef(ErrNotMounted, "the sub-path no longer exists: put it back, or repeat the acquire to make it anew")
 )
 

@@ -11,6 +11,7 @@ import (
 	"github.com/volkit/volkit/manager/internal/kernel"
 	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/manager/internal/retry"
+	"github.com/volkit/volkit/manager/internal/view"
 	"github.com/volkit/volkit/mount"
 )
 
@@ -64,7 +65,11 @@ func (op *operation) checkHolder(h *holder) error {
 	if err != nil {
 		return err
 	}
-	return op.checkSubPath(op.options(h).Access, target, shown)
+	access := op.options(h).Access
+	if !view.Enforces(shown.Info, access) {
+		return errViewLax
+	}
+	return op.checkSubPath(access, target, shown)
 }
 
 // checkBusyHolder is checkHolder without the volume's lock. It finds only a mount that has gone, or does not answer.

@@ -30,6 +30,10 @@ type Request struct {
 	// SubPath gives the holder only that relative path within the volume. A directory that is
 	// missing is made. No symlink in the volume can lead it outside.
 	SubPath string
+	// NoSuid, NoDev and NoExec put those mount flags on this holder's path, and on the mounts beneath it.
+	NoSuid bool
+	NoDev  bool
+	NoExec bool
 	// FSGroup, if set, is a group that must be able to read and write the volume. The driver
 	// applies it if it offers to; otherwise the files are changed, unless the root matches already.
 	FSGroup *int64
@@ -119,6 +123,9 @@ func optionsOf(req Request) record.Options {
 	}
 	options.ReadOnly = volume.SetUpRequest{Spec: req.Spec, ReadOnly: req.ReadOnly}.IsReadOnly()
 	options.SELinuxLabel = req.SELinuxLabel
+	options.NoSuid = req.NoSuid
+	options.NoDev = req.NoDev
+	options.NoExec = req.NoExec
 	if req.FSGroup != nil {
 		options.HasGroup = true
 		options.Group = *req.FSGroup
@@ -219,6 +226,9 @@ func validateAccess(req Request) error {
 	}
 	if req.SubPath != "" && req.Spec != nil && req.Spec.Block {
 		return errors.New("a block volume has no sub-path")
+	}
+	if req.NoDev && req.Spec != nil && req.Spec.Block {
+		return errors.New("a block volume cannot be opened with nodev: leave that out")
 	}
 	if path.IsAbs(req.SubPath) || slices.Contains(strings.Split(req.SubPath, "/"), "..") {
 		return errors.New(`the sub-path must be relative, without ".."`)

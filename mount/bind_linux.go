@@ -14,6 +14,9 @@ func (k *kernel) Bind(ctx context.Context, req BindRequest) error {
 	if _, err := checkPath(req.Source); err != nil {
 		return pathError("bind", req.Source, err)
 	}
+	if err := req.IDMap.Validate(); err != nil {
+		return pathError("bind", req.Target, err)
+	}
 	return k.change(ctx, "bind", req.Target, func(target string) error {
 		source, err := openAt(unix.AT_FDCWD, req.Source, unix.O_PATH)
 		if err != nil {
@@ -39,10 +42,10 @@ func (k *kernel) Bind(ctx context.Context, req BindRequest) error {
 		}
 		err = unix.ENOSYS
 		if k.has(featureMountSetattr) {
-			err = bindTree(source, point, req.ReadOnly)
+			err = bindTree(source, point, req)
 		}
 		if isDenied(err) {
-			err = k.bindInSteps(source, point, target, req.ReadOnly)
+			err = k.bindInSteps(source, point, target, req)
 		}
 		if isAny(err, unix.EINVAL) {
 			return fmt.Errorf("%w (%w)", invalid("the source is on an unbindable mount, or an end is outside this mount namespace"), err)
@@ -82,40 +85,52 @@ func (k *kernel) checkEnds(source, point int) error {
 }
 
 // bindTree prepares a copy of the source out of sight, and attaches it when it is complete.
-func bindTree(source, point int, readOnly bool) error {
+func bindTree(source, point int, req BindRequest) error {
 	tree, err := unix.OpenTree(source, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH)
 	if err != nil {
 		return err
 	}
 	defer closeFD(tree)
-	attr := unix.MountAttr{Propagation: unix.MS_PRIVATE}
-	if readOnly {
-		attr.Attr_set = unix.MOUNT_ATTR_RDONLY
-	}
+	attr := unix.MountAttr{Propagation: unix.MS_PRIVATE, Attr_set: uint64(req.restrictions())}
 	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attr); err != nil {
+		return err
+	}
+	if !req.IDMap.IsZero() {
+		if err := mapIDs(tree, req.IDMap); err != nil {
+			return err
+		}
+	}
+	// After all that can be refused, and before the mount, which a repeat takes as proof of the rest.
+	if err := giveIfEmpty(source, req.OwnerIfEmpty); err != nil {
 		return err
 	}
 	return unix.MoveMount(tree, "", point, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
 }
 
 // bindInSteps binds with mount(2), and takes the bind back if it cannot finish it.
-func (k *kernel) bindInSteps(source, point int, target string, readOnly bool) error {
-	if readOnly {
-		shared, err := k.propagates(point)
-		if err != nil {
-			return err
-		}
-		if shared {
-			return k.bindByScratch(source, point, target)
-		}
+func (k *kernel) bindInSteps(source, point int, target string, req BindRequest) error {
+	if !req.IDMap.IsZero() {
+		return errNoIDMaps
+	}
+	if err := giveIfEmpty(source, req.OwnerIfEmpty); err != nil {
+		return err
+	}
+	restrictions := req.restrictions()
+	if restrictions == 0 {
+		return bindPrivate(fdPath(source), fdPath(point), target)
+	}
+	shared, err := k.propagates(point)
+	if err != nil {
+		return err
+	}
+	if shared {
+		return k.bindByScratch(source, point, target, restrictions)
 	}
 	if err := bindPrivate(fdPath(source), fdPath(point), target); err != nil {
 		return err
 	}
-	if readOnly {
-		if err := k.remountReadOnly(target); err != nil {
-			return errors.Join(err, unix.Unmount(target, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW))
-		}
+	if err := k.remount(target, restrictions); err != nil {
+		return errors.Join(err, unix.Unmount(target, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW))
 	}
 	return nil
 }
@@ -157,7 +172,7 @@ func (k *kernel) SetReadOnly(ctx context.Context, path string) error {
 				&unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
 		}
 		if isDenied(err) {
-			err = k.remountReadOnly(path)
+			err = k.remount(path, unix.MOUNT_ATTR_RDONLY)
 		}
 		if isAny(err, unix.EBUSY) {
 			return fmt.Errorf("%w: a file is open for writing", ErrBusy)
@@ -166,22 +181,14 @@ func (k *kernel) SetReadOnly(ctx context.Context, path string) error {
 	})
 }
 
-// keptFlags are those that a remount drops unless it repeats them. It keeps the atime
-// flags by itself, as long as it names none.
-var keptFlags = map[string]uintptr{
-	"nosuid": unix.MS_NOSUID, "nodev": unix.MS_NODEV, "noexec": unix.MS_NOEXEC, "nosymfollow": unix.MS_NOSYMFOLLOW,
-}
-
-func (k *kernel) remountReadOnly(path string) error {
+// remount adds restrictions to the mount at path, and to those that show beneath it.
+func (k *kernel) remount(path string, restrictions attributes) error {
 	var s sight
 	if err := k.lookInTable(path, unix.AT_SYMLINK_NOFOLLOW, true, &s); err != nil {
 		return err
 	}
 	for _, m := range s.table.byID[s.mountID].visible(nil) {
-		flags := uintptr(unix.MS_REMOUNT | unix.MS_BIND | unix.MS_RDONLY)
-		for _, option := range m.Options {
-			flags |= keptFlags[option]
-		}
+		flags := (m.attributes() | restrictions).remountFlags()
 		if err := k.checkStillAt(m); err != nil {
 			return err
 		}

@@ -36,8 +36,8 @@ func Follow(ctx context.Context, m Mounter, path string) (string, Info, error) {
 
 // EnsureBind makes req.Target show req.Source, creating the mount point (but not its
 // parent) if need be. Repeating it adds no layer. If the target shows something
-// else, it gives ErrMounted. With a SubPath, any mount at the target counts as the
-// one asked for: the volume's users may have renamed or replaced what was bound.
+// else, or lacks req's Flags or an ID map, it gives ErrMounted. With a SubPath, any file shown at
+// the target counts as the one asked for: the volume's users may have renamed or replaced what was bound.
 func EnsureBind(ctx context.Context, m Mounter, req BindRequest) error {
 	_, source, err := Follow(ctx, m, req.Source)
 	if err != nil {
@@ -52,6 +52,8 @@ func EnsureBind(ctx context.Context, m Mounter, req BindRequest) error {
 		return err
 	case target.Mounted && req.SubPath == "" && target.FileID != source.FileID:
 		return &fs.PathError{Op: "bind", Path: req.Target, Err: ErrMounted}
+	case target.Mounted && !req.ShownBy(target):
+		return &fs.PathError{Op: "bind", Path: req.Target, Err: fmt.Errorf("%w: it lacks the flags or the ID map asked for", ErrMounted)}
 	case target.Mounted && req.ReadOnly && !target.ReadOnly:
 		return m.SetReadOnly(ctx, req.Target)
 	case target.Mounted:

@@ -33,11 +33,12 @@ type sight struct {
 	mountID    uint64
 	unique     bool // mountID is the kind that statmount takes, not the mount table's
 	mounted    bool
-	readOnly   bool   // of this mount alone
-	fsReadOnly bool   // of its filesystem; set only with unique
-	local      string // the filesystem's name, if it is in localFilesystems
-	ext        bool   // ext4, or an older ext that its driver serves
-	wholeFUSE  bool   // the root directory of a FUSE filesystem
+	readOnly   bool       // of this mount alone
+	attributes attributes // of this mount alone
+	fsReadOnly bool       // of its filesystem; set only with unique
+	local      string     // the filesystem's name, if it is in localFilesystems
+	ext        bool       // ext4, or an older ext that its driver serves
+	wholeFUSE  bool       // the root directory of a FUSE filesystem
 
 	// Set only by lookInTable.
 	table *table
@@ -53,6 +54,12 @@ func (k *kernel) inspect(path string) (Info, error) {
 	var s sight
 	err := k.look(path, unix.AT_SYMLINK_NOFOLLOW, &s)
 	info := Info{Kind: s.kind(), Mounted: s.mounted, MountID: s.mountID, FileID: s.fileID(), ReadOnly: s.readOnly}
+	if err == nil && s.mounted {
+		var common attributes
+		common, err = k.commonAttributes(path, s)
+		info.Flags = common.flags()
+		info.IDMapped = common&unix.MOUNT_ATTR_IDMAP != 0
+	}
 	switch {
 	case err != nil:
 	case info.Kind == Symlink:
@@ -94,6 +101,7 @@ func (k *kernel) look(path string, flags int, s *sight) error {
 		s.mountID, s.unique = s.stat.Mnt_id, true
 		s.mounted = s.stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
 		s.readOnly, s.local = r.readOnly(), localFilesystems[r.magic]
+		s.attributes = attributes(r.attr)
 		s.ext = r.magic == unix.EXT4_SUPER_MAGIC
 		s.fsReadOnly = r.sbFlags&unix.MS_RDONLY != 0
 		s.wholeFUSE = s.mounted && r.magic == unix.FUSE_SUPER_MAGIC && showsWholeFilesystem(s.mountID)
@@ -150,6 +158,7 @@ func (k *kernel) lookAtFD(fd int, reread bool, s *sight) (err error) {
 		return errChanging
 	}
 	s.mounted, s.readOnly = s.path == m.Path, m.readOnly
+	s.attributes = m.attributes()
 	if s.stat.Attributes_mask&unix.STATX_ATTR_MOUNT_ROOT != 0 {
 		s.mounted = s.stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
 	}

@@ -63,6 +63,14 @@ type BindRequest struct {
 	// that stay beneath Source are followed. An absolute path or symlink, a ".." in SubPath
 	// and a symlink that climbs out give fs.ErrInvalid, even if the tree changes meanwhile.
 	SubPath string
+	// Flags are added to those that Source and the mounts beneath it have.
+	Flags Flags
+	// IDMap, if set, makes the bind and the mounts beneath it ID-mapped. No file is changed.
+	// Where the kernel or a filesystem cannot, the error wraps errors.ErrUnsupported.
+	IDMap IDMap
+	// OwnerIfEmpty, if set, becomes the owner of the directory that is bound, if that holds
+	// nothing but an empty lost+found. The fake of mounttest changes no owner.
+	OwnerIfEmpty *Owner
 }
 
 // GroupRequest describes a change of group.
@@ -153,6 +161,10 @@ type Info struct {
 	FileID uint64
 	// Link is where a symlink points, as written in it.
 	Link string
+	// Flags are those that a mount point, and every mount that shows beneath it, all have.
+	// IDMapped says that they all have an ID map. Neither is set for a path that is no mount point.
+	Flags    Flags
+	IDMapped bool
 }
 
 // Entry is one layer in the mount table.

@@ -20,10 +20,10 @@ func (k *kernel) propagates(point int) (bool, error) {
 	return s.table.byID[s.mountID].Shared, nil
 }
 
-// bindByScratch makes a read-only bind without mount_setattr, where the bind propagates. A remount
+// bindByScratch makes a restricted bind without mount_setattr, where the bind propagates. A remount
 // does not reach the copies in other namespaces, but a bind has the flags of its source. So the
-// source is made read-only first, in a scratch mount beside the target that propagates nowhere.
-func (k *kernel) bindByScratch(source, point int, target string) (err error) {
+// source is restricted first, in a scratch mount beside the target that propagates nowhere.
+func (k *kernel) bindByScratch(source, point int, target string, restrictions attributes) (err error) {
 	var from sight
 	if _, err := k.statFD(source, &from.stat); err != nil {
 		return err
@@ -50,7 +50,7 @@ func (k *kernel) bindByScratch(source, point int, target string) (err error) {
 	if err := bindPrivate(fdPath(source), inner, inner); err != nil {
 		return err
 	}
-	if err := k.remountReadOnly(inner); err != nil {
+	if err := k.remount(inner, restrictions); err != nil {
 		return err
 	}
 	// A bind of a private mount is no peer of the source.

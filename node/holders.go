@@ -26,6 +26,9 @@ type AcquireRequest struct {
 	Name          string              `json:"name,omitempty"`
 	ReadOnly      bool                `json:"readOnly,omitempty"`
 	SubPath       string              `json:"subPath,omitempty"`
+	NoSuid        bool                `json:"noSuid,omitempty"`
+	NoDev         bool                `json:"noDev,omitempty"`
+	NoExec        bool                `json:"noExec,omitempty"`
 	FSGroup       *int64              `json:"fsGroup,omitempty"`
 	SELinuxLabel  string              `json:"seLinuxLabel,omitempty"`
 	WorkloadInfo  volume.WorkloadInfo `json:"workloadInfo,omitzero"`
@@ -53,6 +56,7 @@ var acquire = define("acquire", owns, func(c *call, ctx context.Context, req Acq
 	return c.m.Acquire(ctx, manager.Request{
 		Workload: req.Workload, Name: cmp.Or(req.Name, req.Volume), Spec: req.Spec, ReadOnly: req.ReadOnly, SubPath: req.SubPath, FSGroup: req.FSGroup,
 		SELinuxLabel: req.SELinuxLabel, WorkloadInfo: req.WorkloadInfo, PublishSecret: req.PublishSecret, Attachment: req.Attachment,
+		NoSuid: req.NoSuid, NoDev: req.NoDev, NoExec: req.NoExec,
 	})
 })
 

@@ -50,6 +50,9 @@ VOLUME was made by "create", from flags or from a claim, or is a PersistentVolum
 	flags.StringVar(&req.Name, "as", "", "the `NAME` under which the workload holds it (default VOLUME)")
 	flags.BoolVar(&req.ReadOnly, "read-only", false, "deny this holder the right to write")
 	flags.StringVar(&req.SubPath, "sub-path", "", "give only this `PATH` within the volume")
+	flags.BoolVar(&req.NoSuid, "nosuid", false, "ignore setuid bits and file capabilities on this holder's path")
+	flags.BoolVar(&req.NoDev, "nodev", false, "open no device node on this holder's path")
+	flags.BoolVar(&req.NoExec, "noexec", false, "run no program from this holder's path")
 	flags.Int64Var(&group, "fs-group", 0, "let the group `GID` read and write the files")
 	flags.StringVar(&req.SELinuxLabel, "selinux-label", "", "the `LABEL` that the workload runs with")
 	return cmd

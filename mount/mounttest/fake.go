@@ -152,10 +152,13 @@ func (f *Fake) mountPoint(path string, kind mount.Kind) (place, error) {
 	return p, err
 }
 
-// Bind implements mount.Mounter.
+// Bind implements mount.Mounter. It notes an ID map, and changes no owner.
 func (f *Fake) Bind(ctx context.Context, req mount.BindRequest) error {
 	call := Call{Op: OpBind, Path: req.Target, Source: req.Source, SubPath: req.SubPath, ReadOnly: req.ReadOnly}
 	return f.answer(ctx, call, func() error {
+		if err := req.IDMap.Validate(); err != nil {
+			return err
+		}
 		source, err := f.find(req.Source)
 		if err == nil && req.SubPath != "" {
 			if source, err = f.subPath(source, req.SubPath); err != nil {
@@ -171,9 +174,14 @@ func (f *Fake) Bind(ctx context.Context, req mount.BindRequest) error {
 			return err
 		}
 		clone := func(l *layer, root file) *layer {
-			return &layer{fs: l.fs, root: root, flags: l.flags, readOnly: l.readOnly || req.ReadOnly}
+			return &layer{fs: l.fs, root: root, flags: withFlags(l.flags, req.Flags), readOnly: l.readOnly || req.ReadOnly, idMapped: l.idMapped || !req.IDMap.IsZero()}
 		}
 		below := source.on.below(source.data)
+		if !req.IDMap.IsZero() {
+			if err := checkMappable(append(below, source.on)); err != nil {
+				return err
+			}
+		}
 		clones := map[*layer]*layer{source.on: clone(source.on, source.file)}
 		f.attach(clones[source.on], target.on, target.data, target.path)
 		for _, l := range below {
@@ -227,6 +235,9 @@ func (f *Fake) Inspect(ctx context.Context, path string) (mount.Info, error) {
 			return nil
 		}
 		info = mount.Info{Kind: p.kind, Mounted: p.mounted(), ReadOnly: !p.writable(), MountID: p.on.id, FileID: p.id}
+		if info.Mounted {
+			info.Flags, info.IDMapped = p.on.commonAttributes()
+		}
 		switch p.kind {
 		case mount.BlockDevice:
 			info.ReadOnly = f.devices[p.data]

@@ -47,6 +47,7 @@ type layer struct {
 	point    string // the real path of its mount point, in parent
 	readOnly bool
 	flags    []string
+	idMapped bool
 	holds    int
 	children map[string]*layer              // by point
 	beneath  map[string]map[*layer]struct{} // the children at or beneath each real path

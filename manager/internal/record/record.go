@@ -131,7 +131,13 @@ type Access struct {
 	HasGroup     bool   `json:"hasGroup,omitempty"`
 	Group        int64  `json:"group,omitempty"`
 	SELinuxLabel string `json:"seLinuxLabel,omitempty"`
+	NoSuid       bool   `json:"noSuid,omitempty"`
+	NoDev        bool   `json:"noDev,omitempty"`
+	NoExec       bool   `json:"noExec,omitempty"`
 }
+
+// NeedsView reports whether the holder's path is a view, whatever its plugin publishes.
+func (a Access) NeedsView() bool { return a.SubPath != "" || a.NoSuid || a.NoDev || a.NoExec }
 
 // Options are the parts of a request that belong to one holder.
 type Options struct {
@@ -181,7 +187,7 @@ type Holder struct {
 
 // Path is what the workload gets.
 func (h *Holder) Path() string {
-	if h.View.State != None || h.Options.SubPath != "" {
+	if h.View.State != None || h.Options.NeedsView() {
 		return h.ViewPath
 	}
 	return h.Target

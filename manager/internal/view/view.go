@@ -15,6 +15,7 @@ import (
 	"github.com/volkit/volkit/manager/internal/kernel"
 	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/volume"
 )
 
 // Method is a way to hold a holder to its options.
@@ -31,31 +32,66 @@ const (
 )
 
 // Possible reports whether a holder may come to need a view, and so needs a path for one on record from the start.
-func Possible(access record.Access) bool { return access.ReadOnly || access.SubPath != "" }
+func Possible(access record.Access) bool { return access.ReadOnly || access.NeedsView() }
 
 // Choose returns the method for a target, or refuses options that cannot be enforced.
 // A holder that has had a view keeps it, since its path must not change.
 func Choose(access record.Access, target kernel.Resolved, hadView bool) (Method, error) {
-	missing := target.Kind == mount.Missing
+	if err := checkTarget(access, target); err != nil {
+		return 0, err
+	}
 	switch {
-	case access.SubPath != "" && missing:
-		return 0, verdict.Refusef(errors.ErrUnsupported, "the plugin's target does not exist, so it has no sub-path")
-	case access.SubPath != "":
+	case access.NeedsView():
 		return Bound, nil
-	case !access.ReadOnly || missing:
+	case !access.ReadOnly || target.Kind == mount.Missing:
 		return AsPublished, nil
 	case target.ReadOnly && !hadView:
 		return AsPublished, nil
-	case target.Kind == mount.BlockDevice:
-		return 0, verdict.Refusef(errors.ErrUnsupported, "the plugin gave a writable block device to a read-only holder, and no mount can stop writes to one; use access mode ReadOnlyMany")
 	case target.Mounted && !target.Linked && !hadView:
 		return InPlace, nil
 	}
 	return Bound, nil // the target is no mount of its own, so others may share it
 }
 
+// checkTarget refuses options that no mount of this target can enforce.
+func checkTarget(access record.Access, target kernel.Resolved) error {
+	missing := target.Kind == mount.Missing
+	device := target.Kind == mount.BlockDevice || target.Kind == mount.CharDevice
+	var why string
+	switch {
+	case missing && access.SubPath != "":
+		why = "the plugin's target does not exist, so it has no sub-path"
+	case missing && access.NeedsView():
+		why = "the plugin's target does not exist, so there is nothing to mount with these options"
+	case target.Kind == mount.BlockDevice && access.ReadOnly && !target.ReadOnly:
+		why = "the plugin gave a writable block device to a read-only holder, and no mount can stop writes to one; use access mode ReadOnlyMany"
+	case device && access.NoDev:
+		why = "the volume is a device, which nodev would keep from being opened: leave that out"
+	default:
+		return nil
+	}
+	return verdict.Refusef(errors.ErrUnsupported, "%s", why)
+}
+
 // Enforces reports whether a view that is in place still holds its holder to access.
-func Enforces(view mount.Info, access record.Access) bool { return view.ReadOnly || !access.ReadOnly }
+func Enforces(view mount.Info, access record.Access) bool {
+	return (view.ReadOnly || !access.ReadOnly) && restrictions(access).ShownBy(view)
+}
+
+// restrictions returns the part of a bind that holds a holder to access.
+func restrictions(access record.Access) mount.BindRequest {
+	bind := mount.BindRequest{SubPath: access.SubPath, ReadOnly: access.ReadOnly}
+	if access.NoSuid {
+		bind.Flags |= mount.NoSuid
+	}
+	if access.NoDev {
+		bind.Flags |= mount.NoDev
+	}
+	if access.NoExec {
+		bind.Flags |= mount.NoExec
+	}
+	return bind
+}
 
 // Restrict applies the method InPlace.
 func Restrict(ctx context.Context, mounter mount.Mounter, target kernel.Resolved) error {
@@ -72,23 +108,44 @@ type Request struct {
 	Replace bool
 }
 
-// Bind applies the method Bound. Repeating it adds no layer.
-func Bind(ctx context.Context, mounter mount.Mounter, req Request) error {
-	if req.Replace {
-		if err := mounter.Unmount(ctx, mount.UnmountRequest{Target: req.Path, Lazy: true}); err != nil {
-			return err
+// Bind applies the method Bound, and returns what the kernel then shows. Repeating it adds no layer.
+// It leaves no view that fails to enforce the access.
+func Bind(ctx context.Context, mounter mount.Mounter, req Request) (mount.Info, error) {
+	bind := restrictions(req.Access)
+	bind.Source = req.Target.Path
+	bind.Target = req.Path
+	before, err := mounter.Inspect(ctx, req.Path)
+	if err != nil {
+		return mount.Info{}, err
+	}
+	// A Mounter cannot add flags to a mount that is in place.
+	if req.Replace || before.Mounted && !bind.ShownBy(before) {
+		if err := detach(ctx, mounter, req.Path); err != nil {
+			return mount.Info{}, err
 		}
 	}
-	err := mount.EnsureBind(ctx, mounter, mount.BindRequest{
-		Source:   req.Target.Path,
-		Target:   req.Path,
-		SubPath:  req.Access.SubPath,
-		ReadOnly: req.Access.ReadOnly,
-	})
-	if errors.Is(err, fs.ErrInvalid) {
-		return verdict.Invalidf("%v", err)
+	err = mount.EnsureBind(ctx, mounter, bind)
+	switch {
+	case errors.Is(err, fs.ErrInvalid):
+		return mount.Info{}, verdict.Invalidf("%v", err)
+	case errors.Is(err, errors.ErrUnsupported):
+		return mount.Info{}, volume.Refuse(err)
+	case err != nil:
+		return mount.Info{}, err
 	}
-	return err
+	after, err := mounter.Inspect(ctx, req.Path)
+	if err != nil || after.Mounted && Enforces(after, req.Access) {
+		return after, err
+	}
+	if err := detach(ctx, mounter, req.Path); err != nil {
+		return mount.Info{}, err
+	}
+	return mount.Info{}, verdict.Refusef(errors.ErrUnsupported,
+		"the Mounter does not show the restrictions that were asked for at %q: its Bind must heed every field of mount.BindRequest, and its Inspect report them", req.Path)
+}
+
+func detach(ctx context.Context, mounter mount.Mounter, path string) error {
+	return mounter.Unmount(ctx, mount.UnmountRequest{Target: path, Lazy: true})
 }
 
 // Remove undoes Bind, if there is anything to undo.

@@ -53,7 +53,8 @@ func TestAViewShowsOnlyItsPartAndGoesWithoutATrace(t *testing.T) {
 		req := view.Request{
 			Access: record.Access{ReadOnly: true, SubPath: "logs"}, Target: kernel.Resolved{Path: target}, Path: filepath.Join(machine.Dir(), "view"),
 		}
-		require.NoError(t, view.Bind(t.Context(), machine, req))
+		_, err := view.Bind(t.Context(), machine, req)
+		require.NoError(t, err)
 		data, err := machine.ReadFile(filepath.Join(req.Path, "today"))
 		require.NoError(t, err)
 		assert.Equal(t, "quiet", string(data))
@@ -63,6 +64,7 @@ func TestAViewShowsOnlyItsPartAndGoesWithoutATrace(t *testing.T) {
 
 		require.NoError(t, os.Symlink("/etc", filepath.Join(target, "out")))
 		req.Access.SubPath = "out"
-		assert.ErrorIs(t, view.Bind(t.Context(), machine, req), volume.ErrInvalid)
+		_, err = view.Bind(t.Context(), machine, req)
+		assert.ErrorIs(t, err, volume.ErrInvalid)
 	})
 }
