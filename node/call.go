@@ -211,10 +211,9 @@ func (c *call) exists(kind manager.AssetKind, name string) bool {
 
 // assets lists the names of the created volumes or, for any other kind, of the snapshots.
 func (c *call) assets(kind manager.AssetKind) (names []string) {
-	for _, a := range c.m.Status().Assets {
-		if (a.Kind == manager.KindVolume) == (kind == manager.KindVolume) {
-			names = append(names, a.Name)
-		}
+	entries, _ := c.list(manager.ListRequest{Snapshots: kind != manager.KindVolume}) // only a selection can fail
+	for _, e := range entries {
+		names = append(names, e.Name)
 	}
 	return names
 }

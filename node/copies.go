@@ -19,7 +19,7 @@ const (
 	copyStall = 2 * time.Minute
 )
 
-// CopyOptions says how a client's calls treat the copy behind a snapshot, clone or restore,
+// CopyOptions says how a client's calls treat the copy behind a snapshot, clone, restore or rollback,
 // where the plugin is a volume.Copier, as volkit/image is. Either field may be nil.
 type CopyOptions struct {
 	// OnProgress is told a few times a second how far the copy has got, and the zero value while
@@ -42,6 +42,8 @@ func (c *Client) WithCopyOptions(opts CopyOptions) *Client {
 type CopiesRequest struct {
 	Volume   string `json:"volume,omitempty"`
 	Snapshot string `json:"snapshot,omitempty"`
+	// Of names a volume, and stands for its snapshots and its rollback.
+	Of string `json:"of,omitempty"`
 }
 
 // Copies returns the volumes and snapshots whose copy is running in the root's agent, or in the
@@ -66,9 +68,9 @@ func (n *Node) copies(req CopiesRequest) []manager.Asset {
 		}
 	}
 	if req != (CopiesRequest{}) {
-		look(manager.KindVolume, req.Volume)
+		look(manager.KindVolume, n.bareName(req.Volume))
 		look(manager.KindSnapshot, req.Snapshot)
-		return running
+		return append(running, n.manager.CopiesOf(n.bareName(req.Of))...)
 	}
 	for _, asset := range n.manager.Status().Assets {
 		if asset.State != manager.StateReady {
@@ -76,6 +78,12 @@ func (n *Node) copies(req CopiesRequest) []manager.Asset {
 		}
 	}
 	return running
+}
+
+// bareName returns the name of the created volume that a claim's "namespace/name" stands for, and any other name as it is.
+func (n *Node) bareName(name string) string {
+	bare, _ := (&call{n: n, m: n.manager}).createdName(name) // only files can make a name fail
+	return bare
 }
 
 func totalProgress(assets []manager.Asset) volume.Progress {

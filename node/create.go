@@ -29,6 +29,10 @@ type CreateRequest struct {
 	// Filesystem and ReadWriteOnce ask for the zero values of Block and AccessMode, whatever a claim says.
 	Filesystem    bool `json:"filesystem,omitempty"`
 	ReadWriteOnce bool `json:"readWriteOnce,omitempty"`
+	// Workload, if set, has the volume deleted when that workload is released as a whole or pruned.
+	Workload string `json:"workload,omitempty"`
+	// Labelled may be nil.
+	*Labelled
 }
 
 // ErrNeedsSize comes with volume.ErrInvalid when a create has no size, no source and no claim.
@@ -63,6 +67,7 @@ var create = define("create", owns, func(c *call, ctx context.Context, req Creat
 	r := manager.CreateRequest{
 		Name: req.Volume, Class: req.Class, Size: req.Size, Block: req.Block, AccessMode: req.AccessMode, FromSnapshot: req.FromSnapshot,
 		AttributesClass: claim.AttributesClass, Namespace: claim.Namespace, Annotations: claim.Annotations,
+		Labels: req.labels(), Workload: req.Workload,
 	}
 	if err := c.prepareSource(ctx, req, &r); err != nil {
 		return none, err
@@ -87,7 +92,7 @@ func (c *call) checkCreate(req CreateRequest) error {
 	case req.ReadWriteOnce && req.AccessMode != volume.ReadWriteOnce:
 		return verdict.Invalidf("ask for ReadWriteOnce or %v, not both", req.AccessMode)
 	}
-	return checkUnreserved(req.Volume)
+	return cmp.Or(checkUnreserved(req.Volume), checkUnreserved(req.Workload))
 }
 
 // claimFor returns the claim that req is about, or the zero value if it is about none.

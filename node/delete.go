@@ -16,6 +16,7 @@ type DeleteRequest struct {
 }
 
 // Delete is manager.Manager.Delete. A volume that the files define is not the node's to delete.
+// If the volume's data stays, the Removal's Hint is the command that adopts it again.
 func (c *Client) Delete(ctx context.Context, req DeleteRequest) (Removal, error) {
 	return remove.send(ctx, c, req)
 }
@@ -29,7 +30,11 @@ var remove = define("delete", owns, func(c *call, ctx context.Context, req Delet
 	if spec, _ := c.defined(req.Name); spec != nil && !r.Existed {
 		return Removal{}, verdict.Invalidf("volume %q comes from the files and was not created here: delete it where it was made", req.Name)
 	}
+	before, _ := c.m.Asset(manager.KindVolume, name)
 	err = c.m.Delete(ctx, name, r.deleteOptions(req.Force)...)
+	if r.Kept.Handle != "" {
+		r.Hint = c.adoptCommand(before, r.Kept.Handle)
+	}
 	return r, err
 })
 

@@ -18,6 +18,8 @@ type GroupSnapshotRequest struct {
 	Class string `json:"class,omitempty"`
 	// NoWait returns once the snapshots have been cut, which may be before they can be restored.
 	NoWait bool `json:"noWait,omitempty"`
+	// Labels are the group's.
+	Labels map[string]string `json:"labels,omitempty"`
 }
 
 // CreateGroupSnapshot is manager.Manager.CreateSnapshot for a group, and then waits until that can be restored.
@@ -38,7 +40,7 @@ var groupSnapshot = define("snapshot/create-group", owns, func(c *call, ctx cont
 	if err != nil {
 		return manager.Asset{}, err
 	}
-	group, err := c.m.CreateSnapshot(ctx, manager.SnapshotRequest{Name: req.Group, Class: req.Class, Group: specs, Namespace: namespace})
+	group, err := c.m.CreateSnapshot(ctx, manager.SnapshotRequest{Name: req.Group, Class: req.Class, Group: specs, Namespace: namespace, Labels: req.Labels})
 	if err != nil || req.NoWait {
 		return group, err
 	}

@@ -2,13 +2,10 @@ package node
 
 import (
 	"context"
-	"fmt"
 	"strings"
 
-	"github.com/volkit/volkit/internal/suggest"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager"
-	"github.com/volkit/volkit/volume"
 )
 
 // SnapshotRequest asks for a snapshot of a volume. Class defaults to the driver's snapshot class.
@@ -16,6 +13,8 @@ type SnapshotRequest struct {
 	Volume   string `json:"volume"`
 	Snapshot string `json:"snapshot"`
 	Class    string `json:"class,omitempty"`
+	// Labelled may be nil.
+	*Labelled
 }
 
 func (req SnapshotRequest) copyTarget() CopiesRequest { return CopiesRequest{Snapshot: req.Snapshot} }
@@ -33,7 +32,9 @@ var snapshot = define("snapshot/create", owns, func(c *call, ctx context.Context
 	if err := checkUnreserved(req.Snapshot); err != nil {
 		return manager.Asset{}, err
 	}
-	_, err = c.m.CreateSnapshot(ctx, manager.SnapshotRequest{Name: req.Snapshot, Class: req.Class, Volume: spec, Namespace: c.claimNamespace(spec.Name)})
+	_, err = c.m.CreateSnapshot(ctx, manager.SnapshotRequest{
+		Name: req.Snapshot, Class: req.Class, Volume: spec, Namespace: c.claimNamespace(spec.Name), Labels: req.labels(),
+	})
 	if err != nil {
 		return manager.Asset{}, err
 	}
@@ -65,6 +66,5 @@ var waitSnapshot = define("snapshot/wait", owns, func(c *call, ctx context.Conte
 
 // noSnapshot is the error for a name that no snapshot or group has.
 func (c *call) noSnapshot(name string) error {
-	hint := suggest.Hint(name, c.assets(manager.KindSnapshot), "")
-	return volume.Refuse(fmt.Errorf("snapshot %.128q %w%s", name, volume.ErrNotFound, hinted(hint)))
+	return notFound("snapshot", name, c.assets(manager.KindSnapshot))
 }

@@ -46,7 +46,7 @@ const (
 )
 
 func checkUnreserved(name string) error {
-	if strings.HasPrefix(name, scratchPrefix) {
+	if isScratch(name) {
 		return verdict.Invalidf("names that start with %q are for verify's scratch volumes: choose another", scratchPrefix)
 	}
 	return nil

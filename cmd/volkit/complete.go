@@ -52,35 +52,98 @@ func classNames(ctx context.Context, cfg node.Config, _ []string) (names []strin
 	return names
 }
 
-func look(ctx context.Context, cfg node.Config) (s node.Status) {
+// peek asks about the root, unless that would create it.
+func peek[Res any](ctx context.Context, cfg node.Config, call func(*node.Client, context.Context) (Res, error)) (res Res) {
 	if _, err := os.Stat(cfg.Root); err == nil {
 		cfg.Files = nil
-		s, _ = node.NewClient(cfg).Status(ctx)
+		res, _ = call(node.NewClient(cfg), ctx)
 	}
-	return s
+	return res
+}
+
+// look is for holders, since those of a volume in the files are not in the inventory.
+func look(ctx context.Context, cfg node.Config) node.Status {
+	return peek(ctx, cfg, (*node.Client).Status)
+}
+
+func volumeEntries(ctx context.Context, cfg node.Config) []node.Entry {
+	return peek(ctx, cfg, with((*node.Client).List, node.ListRequest{NoUsage: true}))
+}
+
+// snapshotEntries returns the snapshots of a volume, or for "" all.
+func snapshotEntries(ctx context.Context, cfg node.Config, of string) []node.SnapshotEntry {
+	return peek(ctx, cfg, with((*node.Client).ListSnapshots, node.ListSnapshotsRequest{Volume: of, NoUsage: true}))
+}
+
+func createdVolumes(ctx context.Context, cfg node.Config, _ []string) (names []string) {
+	for _, e := range volumeEntries(ctx, cfg) {
+		names = append(names, e.Name)
+	}
+	return names
+}
+
+func volumeLabels(ctx context.Context, cfg node.Config, _ []string) (texts []string) {
+	for _, e := range volumeEntries(ctx, cfg) {
+		texts = append(texts, labelTexts(e.Labels)...)
+	}
+	return texts
 }
 
 // snapshots lists the snapshots and the groups.
 func snapshots(ctx context.Context, cfg node.Config, _ []string) (names []string) {
-	for _, a := range look(ctx, cfg).Assets {
-		if a.Kind != manager.KindVolume {
-			names = append(names, a.Name)
-		}
+	for _, e := range snapshotEntries(ctx, cfg, "") {
+		names = append(names, e.Name)
+	}
+	return names
+}
+
+// ownSnapshots lists those of the volume that is the first argument.
+func ownSnapshots(ctx context.Context, cfg node.Config, args []string) (names []string) {
+	for _, e := range snapshotEntries(ctx, cfg, args[0]) {
+		names = append(names, e.Name)
 	}
 	return names
 }
 
 // restorable lists the snapshots and the members of groups.
 func restorable(ctx context.Context, cfg node.Config, _ []string) (names []string) {
-	for _, a := range look(ctx, cfg).Assets {
-		if a.Kind == manager.KindSnapshot {
-			names = append(names, a.Name)
+	for _, e := range snapshotEntries(ctx, cfg, "") {
+		if e.Kind == manager.KindSnapshot {
+			names = append(names, e.Name)
 		}
-		for _, member := range a.Members {
+		for _, member := range e.Members {
 			names = append(names, member.Name)
 		}
 	}
 	return names
+}
+
+// volumesOrSnapshots lists the created volumes, or the snapshots once the flag is set.
+func volumesOrSnapshots(snapshotFlag *bool) lister {
+	return func(ctx context.Context, cfg node.Config, args []string) []string {
+		if *snapshotFlag {
+			return snapshots(ctx, cfg, args)
+		}
+		return createdVolumes(ctx, cfg, args)
+	}
+}
+
+// inspectable lists the snapshots and, until the flag is set, the created volumes.
+func inspectable(snapshotFlag *bool) lister {
+	return func(ctx context.Context, cfg node.Config, args []string) []string {
+		names := snapshots(ctx, cfg, args)
+		if *snapshotFlag {
+			return names
+		}
+		return append(names, createdVolumes(ctx, cfg, args)...)
+	}
+}
+
+func retainedHandles(ctx context.Context, cfg node.Config, _ []string) (handles []string) {
+	for _, kept := range peek(ctx, cfg, (*node.Client).Retained) {
+		handles = append(handles, kept.Handle)
+	}
+	return handles
 }
 
 func attributesClasses(ctx context.Context, cfg node.Config, _ []string) (names []string) {
@@ -125,12 +188,7 @@ func volumes(ctx context.Context, cfg node.Config, _ []string) (names []string) 
 	if set, err := manifest.ParseContext(ctx, cfg.Files...); err == nil {
 		names = set.VolumeNames()
 	}
-	for _, a := range look(ctx, cfg).Assets {
-		if a.Kind == manager.KindVolume {
-			names = append(names, a.Name)
-		}
-	}
-	return names
+	return append(names, createdVolumes(ctx, cfg, nil)...)
 }
 
 func workloads(ctx context.Context, cfg node.Config, _ []string) (names []string) {

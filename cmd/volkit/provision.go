@@ -35,8 +35,10 @@ func (f *sizeFlag) lacksUnit() bool {
 	return *f.bytes < 1<<20 && f.text == strconv.FormatInt(*f.bytes, 10)
 }
 
+var accessModes = []string{"ReadWriteOnce", "ReadWriteOncePod", "ReadOnlyMany", "ReadWriteMany"}
+
 func (a *app) create() *cobra.Command {
-	var req node.CreateRequest
+	req := node.CreateRequest{Labelled: &node.Labelled{}}
 	cmd := &cobra.Command{
 		Use:   "create (VOLUME --size SIZE | CLAIM -f FILE)",
 		Short: "Make a volume: empty, from a snapshot, or as a clone",
@@ -46,6 +48,7 @@ A PersistentVolumeClaim of that name in the -f files gives whatever the flags do
 		Example: `  volkit create data --size 1Gi
   volkit create disk --size 10Gi --block --class fast -f classes.yaml
   volkit create copy --from-snapshot nightly
+  volkit create scratch --from-volume data --for job-7 --label team=web
   volkit create my-claim -f storageclass.yaml -f pvc.yaml`,
 		Args: takes(1, 1), ValidArgsFunction: a.complete(unboundClaims), Annotations: changing(),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -73,11 +76,12 @@ A PersistentVolumeClaim of that name in the -f files gives whatever the flags do
 	flags.StringVar(&req.Class, "class", "", "the storage `CLASS` (default that of the claim, else of the source, else the default class)")
 	flags.Var(&sizeFlag{bytes: &req.Size}, "size", "the least size, such as 500Mi or 1Gi (default that of the claim, else of the source)")
 	flags.BoolVar(&req.Block, "block", false, "make a raw block device instead of a filesystem (default as the claim, else the source)")
-	modes := []string{"ReadWriteOnce", "ReadWriteOncePod", "ReadOnlyMany", "ReadWriteMany"}
-	flags.TextVar(&req.AccessMode, "access-mode", req.AccessMode, "`MODE`: "+strings.Join(modes, ", "))
+	flags.TextVar(&req.AccessMode, "access-mode", req.AccessMode, "`MODE`: "+strings.Join(accessModes, ", "))
 	flags.StringVar(&req.FromSnapshot, "from-snapshot", "", "restore this `SNAPSHOT`, or a member of a group, such as nightly/0")
 	flags.StringVar(&req.FromVolume, "from-volume", "", "clone this `VOLUME`")
-	for flag, names := range map[string]lister{"class": classNames, "access-mode": fixed(modes), "from-snapshot": restorable, "from-volume": volumes} {
+	flags.StringVar(&req.Workload, "for", "", "delete it when this `WORKLOAD` is released as a whole, or pruned")
+	addLabelFlag(cmd, &req.Labels)
+	for flag, names := range map[string]lister{"class": classNames, "access-mode": fixed(accessModes), "from-snapshot": restorable, "from-volume": volumes, "for": workloads} {
 		_ = cmd.RegisterFlagCompletionFunc(flag, a.suggest(names))
 	}
 	return cmd
@@ -120,7 +124,11 @@ func (a *app) remove() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			req.Name = args[0]
 			r, err := ask(a, cmd, with((*node.Client).Delete, req))
-			return a.removed(r, err, "volume "+req.Name, "deleted")
+			err = a.removed(r, err, "volume "+req.Name, "deleted")
+			if err == nil && r.Kept.Handle != "" && r.Hint != "" {
+				a.err.linef("To take it back, with any -f file that defines its class: %s", r.Hint)
+			}
+			return err
 		},
 	}
 	cmd.Flags().BoolVar(&req.Force, "force", false, forceDelete)

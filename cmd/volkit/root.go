@@ -83,7 +83,8 @@ Exit status: 0 done or yes; 1 failed, no, or work remains; 2 wrong usage; 3 unkn
 		}
 	}
 	group("Use volumes", a.acquire(), a.release())
-	group("Provision", a.create(), a.expand(), a.modify(), a.snapshot(), a.remove())
+	group("Provision", a.create(), a.expand(), a.modify(), a.snapshot(), a.rollback(), a.remove())
+	group("Keep track", a.list(), a.inspect(), a.label(), a.rename(), a.adopt(), a.dismiss())
 	group("Ask about classes", a.classes(), a.can(), a.capacity(), a.verify())
 	group("See and mend the node", a.status(), a.health(), a.reconcile(), a.prune(), a.doctor())
 	group("Serve", a.agent(), a.driver())

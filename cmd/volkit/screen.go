@@ -121,6 +121,7 @@ const gap = 2
 // table aligns rows, of which the first is the heading.
 func (s *screen) table(rows [][]string) {
 	widths := make([]int, len(rows[0]))
+	last := len(widths) - 1 // it is not padded, so one long cell there costs no more than its own row
 	for _, row := range rows {
 		for i := range row {
 			row[i] = clean(row[i])
@@ -131,7 +132,10 @@ func (s *screen) table(rows [][]string) {
 	for _, row := range rows {
 		line := ""
 		for i, cell := range row {
-			pad := strings.Repeat(" ", widths[i]-columns(cell)+gap)
+			pad := ""
+			if i < last {
+				pad = strings.Repeat(" ", widths[i]-columns(cell)+gap)
+			}
 			if code := colourOf(cell); s.colour && code != 0 {
 				cell = fmt.Sprintf("\x1b[%dm%s\x1b[0m", code, cell)
 			}

@@ -13,12 +13,12 @@ import (
 func (a *app) snapshot() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "snapshot",
-		Short: "Take, wait for or delete a snapshot of one volume or of a group",
+		Short: "Take, list, wait for or delete a snapshot of one volume or of a group",
 		RunE: func(*cobra.Command, []string) error {
-			return usagef(`say "snapshot create", "snapshot create-group", "snapshot wait" or "snapshot delete"; "status" lists the snapshots`)
+			return usagef(`say "snapshot create", "snapshot create-group", "snapshot ls", "snapshot wait" or "snapshot delete"`)
 		},
 	}
-	cmd.AddCommand(a.createSnapshot(), a.createGroupSnapshot(), a.waitSnapshot(), a.deleteSnapshot())
+	cmd.AddCommand(a.createSnapshot(), a.createGroupSnapshot(), a.listSnapshots(), a.waitSnapshot(), a.deleteSnapshot())
 	var examples []string
 	for _, sub := range cmd.Commands() {
 		examples = append(examples, sub.Example)
@@ -28,22 +28,51 @@ func (a *app) snapshot() *cobra.Command {
 }
 
 func (a *app) createSnapshot() *cobra.Command {
-	var req node.SnapshotRequest
+	var timed node.RotateRequest
 	cmd := &cobra.Command{
-		Use:     "create VOLUME SNAPSHOT",
-		Short:   "Take a snapshot, and wait until it can be restored",
-		Example: "  volkit snapshot create data nightly",
-		Args:    takes(2, 2), ValidArgsFunction: a.complete(volumes), Annotations: changing(),
+		Use:   "create VOLUME [SNAPSHOT | --keep N]",
+		Short: "Take a snapshot, and wait until it can be restored",
+		Long: `Take a snapshot, and wait until it can be restored.
+
+Without SNAPSHOT it is named by the volume and the time. --keep then deletes the oldest so named, and never one that was named by hand.`,
+		Example: `  volkit snapshot create data nightly
+  volkit snapshot create data --keep 7`,
+		Args: takes(1, 2), ValidArgsFunction: a.complete(volumes), Annotations: changing(),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			req.Volume = args[0]
-			req.Snapshot = args[1]
+			timed.Volume = args[0]
+			rotates := cmd.Flags().Changed("keep")
+			switch {
+			case rotates && len(args) == 2:
+				return usagef("say either the snapshot's name or --keep, which names it by the time")
+			case rotates && timed.Keep < 1:
+				return usagef("--keep must be at least 1")
+			case len(args) == 1:
+				return a.rotate(cmd, timed)
+			}
+			req := node.SnapshotRequest{Volume: args[0], Snapshot: args[1], Class: timed.Class, Labelled: &node.Labelled{Labels: timed.Labels}}
 			return perform(a, cmd, (*node.Client).CreateSnapshot, req, func(made manager.Asset) {
 				a.out.linef("snapshot %s created", made.Name)
 			})
 		},
 	}
-	cmd.Flags().StringVar(&req.Class, "class", "", "the snapshot `CLASS`, if not the driver's default")
+	cmd.Flags().StringVar(&timed.Class, "class", "", "the snapshot `CLASS`, if not the driver's default")
+	cmd.Flags().IntVar(&timed.Keep, "keep", 0, "leave `N` of the volume's snapshots that are named by their time")
+	addLabelFlag(cmd, &timed.Labels)
 	return cmd
+}
+
+// rotate reports the new snapshot even if an old one could not be deleted.
+func (a *app) rotate(cmd *cobra.Command, req node.RotateRequest) error {
+	rotation, err := ask(a, cmd, with((*node.Client).RotateSnapshots, req))
+	if rotation.Name == "" {
+		return err
+	}
+	return conclude(a, rotation, func() {
+		a.out.linef("snapshot %s created", rotation.Name)
+		for _, name := range rotation.Deleted {
+			a.out.linef("snapshot %s deleted", name)
+		}
+	}, err, false)
 }
 
 func (a *app) createGroupSnapshot() *cobra.Command {
@@ -74,6 +103,7 @@ The members are GROUP/0, GROUP/1 and so on, in the order of the volumes. Restore
 	}
 	cmd.Flags().StringVar(&req.Class, "class", "", "the group snapshot `CLASS`, if not the driver's default")
 	cmd.Flags().BoolVar(&req.NoWait, "no-wait", false, "return once the snapshots are cut, so that writers can go on")
+	addLabelFlag(cmd, &req.Labels)
 	_ = cmd.RegisterFlagCompletionFunc("class", a.suggest(groupSnapshotClasses))
 	return cmd
 }

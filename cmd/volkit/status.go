@@ -130,6 +130,9 @@ func (a *app) report(r manager.Report, err error) error {
 	for _, h := range r.Released {
 		lines = append(lines, fmt.Sprintf("holder %s released", h))
 	}
+	for _, name := range r.Deleted {
+		lines = append(lines, fmt.Sprintf("volume %s deleted with its workload", name))
+	}
 	for _, v := range r.Remaining {
 		lines = append(lines, fmt.Sprintf("volume %s is still %s", nameOf(v), v.State))
 	}

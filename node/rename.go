@@ -1,0 +1,61 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/manager"
+	"github.com/volkit/volkit/volume"
+)
+
+// RenameRequest gives a volume another name.
+type RenameRequest struct {
+	From string `json:"from"`
+	To   string `json:"to"`
+	// Snapshot says that From is a snapshot or a group.
+	Snapshot bool `json:"snapshot,omitempty"`
+}
+
+// Rename is manager.Manager.Rename. A volume cannot take the name of a volume or a claim in the files.
+func (c *Client) Rename(ctx context.Context, req RenameRequest) (manager.Asset, error) {
+	return rename.send(ctx, c, req)
+}
+
+var rename = define("rename", owns, func(c *call, ctx context.Context, req RenameRequest) (manager.Asset, error) {
+	if err := cmp.Or(checkUnreserved(req.From), checkUnreserved(req.To)); err != nil {
+		return manager.Asset{}, err
+	}
+	kind := kindOf(req.Snapshot)
+	from, unknown := c.inventoryName(kind, req.From)
+	switch {
+	case errors.Is(unknown, volume.ErrNotFound): // the manager knows whether this is a repeat
+		from = strings.TrimPrefix(req.From, c.claimNamespace(req.To)+"/")
+	case unknown != nil:
+		return manager.Asset{}, unknown
+	case kind == manager.KindVolume && !c.exists(kind, req.To):
+		if err := c.checkUndefined(req.To); err != nil {
+			return manager.Asset{}, err
+		}
+	}
+	if unknown != nil && c.exists(kind, from) { // a namesake of the claim, not its volume
+		return manager.Asset{}, unknown
+	}
+	renamed, err := c.m.Rename(ctx, kind, from, req.To)
+	if errors.Is(err, volume.ErrNotFound) {
+		err = cmp.Or(unknown, err)
+	}
+	return renamed, err
+})
+
+// checkUndefined refuses a name that stands for a volume or a claim in the files.
+func (c *call) checkUndefined(name string) error {
+	_, volumeErr := c.defined(name)
+	_, claimErr := c.claim(name)
+	if !errors.Is(volumeErr, volume.ErrNotFound) || !errors.Is(claimErr, volume.ErrNotFound) {
+		return verdict.Refusef(volume.ErrConflict, "the files define %q already: choose another name", name)
+	}
+	return c.checkNotQualified(name)
+}
