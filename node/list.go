@@ -40,7 +40,7 @@ var list = define("ls", reads, func(c *call, ctx context.Context, req ListReques
 
 // ListSnapshotsRequest selects snapshots and groups. Its zero value selects them all.
 type ListSnapshotsRequest struct {
-	// Volume narrows them to those of one volume, which may have been deleted since.
+	// Volume narrows them to those of one volume. One that has been deleted goes by the name that it had when they were taken.
 	Volume string `json:"volume,omitempty"`
 	// Labels and NoUsage are as in ListRequest.
 	Labels  []string `json:"labels,omitempty"`

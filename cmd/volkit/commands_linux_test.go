@@ -67,6 +67,7 @@ func TestHelpAndVersion(t *testing.T) {
 		"acquire", "release", "status", "reconcile", "prune", "doctor", "classes", "can", "verify",
 		"create", "expand", "snapshot create", "snapshot delete", "delete", "agent", "driver",
 		"modify", "capacity", "health", "snapshot create-group", "snapshot wait",
+		"ls", "inspect", "label", "rename", "adopt", "dismiss", "rollback", "snapshot ls",
 	} {
 		assert.Contains(t, r.ok(strings.Fields("help "+name)...), "Examples:\n  volkit "+name)
 	}

@@ -59,26 +59,31 @@ func (r *rig) slowVolume(flags ...string) *slowVolume {
 	v := &slowVolume{rig: r, path: r.ok("acquire", "web", "data")}
 	v.disks, _ = mount.AsDisks(r.machine)
 	require.NoError(r, os.WriteFile(filepath.Join(v.path, "big"), payload, 0o600))
-	images := v.files("volumes/vol-*/image")
-	require.Len(r, images, 1)
+	v.slowDown("volumes/vol-*/image")
+	return v
+}
+
+// slowDown throttles the reads of the one image that matches a pattern.
+func (v *slowVolume) slowDown(pattern string) {
+	images := v.files(pattern)
+	require.Len(v, images, 1)
 
 	// The loop device opened the image earlier, so only a copy is seen.
 	fd, err := unix.FanotifyInit(unix.FAN_CLASS_CONTENT|unix.FAN_CLOEXEC|unix.FAN_NONBLOCK, unix.O_RDONLY|unix.O_CLOEXEC)
 	if err != nil {
-		mounttest.Skip(r, "fanotify: "+err.Error())
+		mounttest.Skip(v, "fanotify: "+err.Error())
 	}
 	events := os.NewFile(uintptr(fd), "fanotify")
 	var gate sync.WaitGroup
-	r.Cleanup(func() {
+	v.Cleanup(func() {
 		_ = events.Close()
 		gate.Wait()
 		_ = v.disks.Thaw(context.Background(), v.path) // a test that failed may have left it frozen
 	})
 	if err := unix.FanotifyMark(fd, unix.FAN_MARK_ADD, unix.FAN_ACCESS_PERM, unix.AT_FDCWD, images[0]); err != nil {
-		mounttest.Skip(r, "fanotify: "+err.Error())
+		mounttest.Skip(v, "fanotify: "+err.Error())
 	}
 	gate.Go(func() { v.throttle(events) })
-	return v
 }
 
 func (v *slowVolume) throttle(events *os.File) {
