@@ -22,6 +22,7 @@ type FakeDisks struct{ *Fake }
 var _ interface {
 	Machine
 	mount.Disks
+	mount.Checker
 } = (*FakeDisks)(nil)
 
 // WithDisks gives the machine loop devices and filesystems. Call it before the first mount.

@@ -28,7 +28,7 @@ func (s *store) copy(ctx context.Context, dst, src *item, progress *meter) error
 	if err != nil {
 		return err
 	}
-	if at != "" && !src.block() {
+	if at != "" && !src.block() && !src.lent() {
 		dst.Quiesced = true
 		return s.whileFrozen(ctx, src.id, at, func() error { return copyFile(ctx, dst.image(), src.image(), false, progress) })
 	}
@@ -37,7 +37,7 @@ func (s *store) copy(ctx context.Context, dst, src *item, progress *meter) error
 	if err := cmp.Or(err, flush(loop.Device)); err != nil {
 		return err
 	}
-	return copyFile(ctx, dst.image(), src.image(), live || src.block(), progress)
+	return copyFile(ctx, dst.image(), src.image(), live || src.block() || src.lent(), progress)
 }
 
 // copyFile copies a file that is live, and so may change meanwhile, only if it can in one step.

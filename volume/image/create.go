@@ -23,7 +23,7 @@ import (
 // a smaller volume, or by one of another kind or source, gives volume.ErrConflict.
 func (p *Plugin) CreateVolume(ctx context.Context, req volume.CreateVolumeRequest) (volume.Volume, error) {
 	req = foldFSType(req)
-	if err := cmp.Or(checkName(req.Name), check(req.Spec), checkKeys("parameter", req.Parameters), checkKeys("parameter", req.MutableParameters)); err != nil {
+	if err := cmp.Or(checkName(req.Name), checkCreatable(req.Spec), checkKeys("parameter", req.Parameters), checkKeys("parameter", req.MutableParameters)); err != nil {
 		return volume.Volume{}, err
 	}
 	if req.Source.Snapshot != "" && req.Source.Volume != "" {

@@ -24,9 +24,12 @@ func (p *Plugin) Attach(ctx context.Context, req volume.AttachRequest) (a volume
 		if err := v.suits(req.Spec); err != nil {
 			return verdict.Invalidf("%v", err)
 		}
-		readOnly := req.Spec.AccessMode == volume.ReadOnlyMany || v.block() && req.Spec.ReadOnly
+		if err := s.lend(ctx, v, req.Spec); err != nil {
+			return err
+		}
+		readOnly := req.Spec.AccessMode == volume.ReadOnlyMany || req.Spec.Block && req.Spec.ReadOnly
 		loop, err := s.attach(ctx, v, readOnly)
-		if errors.Is(err, volume.ErrConflict) && v.block() && !readOnly {
+		if errors.Is(err, volume.ErrConflict) && req.Spec.Block && !readOnly {
 			loop, err = s.attach(ctx, v, true) // as a read-only holder has made it
 		}
 		a = volume.Attachment{NodeID: req.NodeID, DevicePath: loop.Device}
@@ -42,7 +45,13 @@ func (p *Plugin) Detach(ctx context.Context, req volume.DetachRequest) error {
 		if !volumes.valid(id) || !s.isNode(req.Attachment.NodeID) {
 			return nil
 		}
-		return s.locked(ctx, id, func() error { return s.free(ctx, s.locate(volumes, id), req.Spec.Block) })
+		return s.locked(ctx, id, func() error {
+			v := s.locate(volumes, id)
+			if err := s.free(ctx, v, req.Spec.Block); err != nil {
+				return err
+			}
+			return s.reclaim(ctx, v)
+		})
 	})
 }
 
@@ -71,13 +80,13 @@ func (s *store) free(ctx context.Context, it *item, raw bool) error {
 	} else if err != nil {
 		return volume.Postpone(err)
 	}
-	if raw {
+	if raw || it.lent() {
 		mounts, err := s.Mounter.List(ctx, "/")
 		if err != nil {
 			return volume.Postpone(err)
 		}
 		for _, m := range mounts {
-			if (m.FSType == "devtmpfs" || m.FSType == "tmpfs" || m.Source == loop.Device) && m.Path != loop.Device && shows(m.Path, loop.Device) {
+			if (m.FSType == "devtmpfs" || m.FSType == "tmpfs" || m.Source == loop.Device) && m.Path != loop.Device && s.shows(m.Path, loop.Device) {
 				return inUse("the volume is in use at %q: release it first", m.Path)
 			}
 		}
@@ -92,7 +101,7 @@ func (s *store) free(ctx context.Context, it *item, raw bool) error {
 func (s *store) mountPoint(ctx context.Context, loop mount.Loop) (string, error) {
 	mounts, err := s.Mounter.List(ctx, "/")
 	for _, m := range mounts {
-		if m.Source == loop.Device && shows(m.Path, loop.Device) {
+		if m.Source == loop.Device && s.shows(m.Path, loop.Device) {
 			// A sub-path may be a pipe or a socket.
 			if info, err := s.Mounter.Inspect(ctx, m.Path); err != nil || info.Kind == mount.Directory {
 				return m.Path, err
@@ -105,7 +114,7 @@ func (s *store) mountPoint(ctx context.Context, loop mount.Loop) (string, error)
 // deviceAt returns v's device, or volume.ErrNotFound unless path shows it.
 func (s *store) deviceAt(ctx context.Context, v *item, path string) (mount.Loop, error) {
 	loop, err := s.disks.FindLoop(ctx, v.image())
-	if errors.Is(err, fs.ErrNotExist) || err == nil && !shows(path, loop.Device) {
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !s.shows(path, loop.Device) {
 		err = fmt.Errorf("%w: the volume is not mounted at %q", volume.ErrNotFound, path)
 	}
 	return loop, volume.Postpone(err)

@@ -13,7 +13,7 @@
 //
 // The filesystem is the spec's FSType; without
 // one it is xfs where its tools exist and the volume has 300 MiB, and otherwise ext4. The one
-// parameter, "fsType", stands in for an empty FSType; there are no attributes. A file takes room only as
+// parameter, "fsType", stands in for an empty FSType. A file takes room only as
 // it is written, so volumes can add up to more than their disk, and writes fail once that is full.
 //
 // A volume is formatted once, under a temporary name, and appears whole or not at all. Nothing formats
@@ -38,6 +38,12 @@
 // [Plugin.Close] stop it, thaw its source and leave nothing. Calls that would change or copy the
 // source wait for it, and give volume.ErrPending if their context ends first; Stats and the lists do not wait.
 //
+// # Raw devices
+//
+// [Raw] asks for a filesystem volume as its device, for a virtual machine; [AttributeRaw] is the one attribute.
+// The volume then counts as a block volume in use, for copies and growth, and cannot be mounted until no target
+// shows the device and no process has it open. Nor is the device handed out while the volume is mounted.
+//
 // # Read-only
 //
 // A ReadOnlyMany volume gets a read-only device. So does a read-only holder of a block volume, as no
@@ -48,7 +54,8 @@
 //
 //	volumes/HANDLE/image       the data
 //	volumes/HANDLE/meta.json   its description, with a format version: a newer one is refused
-//	snapshots/ID/              the same two files
+//	volumes/HANDLE/raw         a filesystem whose device may be with a holder
+//	snapshots/ID/              an image and its description
 //	frozen/HANDLE              a filesystem that may be frozen
 //	tmp/                       unfinished work, removed by the next create or delete
 //	lock                       keeps processes that share the directory out of each other's way

@@ -45,11 +45,11 @@ func (p *Plugin) NodeExpand(ctx context.Context, req volume.NodeExpandRequest) e
 			return err
 		case req.Size > v.size:
 			return verdict.Invalidf("the volume has only %d bytes: call ExpandVolume first", v.size)
-		case v.block():
+		case v.block() || v.lent(): // a filesystem is then its holder's to grow, or else the next mount's
 			return s.disks.ResizeLoop(ctx, v.image())
 		}
 		at := req.Path
-		if shows(req.StagingPath, loop.Device) {
+		if s.shows(req.StagingPath, loop.Device) {
 			at = req.StagingPath // a target may be read-only
 		}
 		whyNot, err := s.growMounted(ctx, v, loop, at)

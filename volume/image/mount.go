@@ -27,7 +27,7 @@ func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest)
 		if err := v.suits(req.Spec); err != nil {
 			return verdict.Invalidf("%v", err)
 		}
-		if err := checkPath(req.StagingPath); err != nil || v.block() {
+		if err := checkPath(req.StagingPath); err != nil || req.Spec.Block {
 			return err
 		}
 		at, err := s.Mounter.Inspect(ctx, req.StagingPath)
@@ -51,6 +51,9 @@ func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest)
 }
 
 func (s *store) stage(ctx context.Context, v *item, req volume.MountDeviceRequest) error {
+	if err := s.reclaim(ctx, v); err != nil {
+		return err
+	}
 	content, err := s.disks.Examine(ctx, v.image())
 	if err != nil {
 		return volume.Postpone(err)
@@ -137,8 +140,11 @@ func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 		if err := checkPath(req.TargetPath); err != nil {
 			return err
 		}
+		if err := s.lend(ctx, v, req.Spec); err != nil {
+			return err
+		}
 		bind := mount.BindRequest{Source: req.StagingPath, Target: req.TargetPath, ReadOnly: req.IsReadOnly()}
-		if v.block() {
+		if req.Spec.Block {
 			var loop mount.Loop
 			loop, err = s.attach(ctx, v, bind.ReadOnly)
 			bind.Source = loop.Device

@@ -56,7 +56,7 @@ func check(spec *volume.Spec) error {
 	case !spec.Block && !slices.Contains([]string{"", xfs, ext4}, spec.FSType):
 		return verdict.Invalidf("the filesystem type must be xfs, ext4 or empty, not %.64q", spec.FSType)
 	}
-	return checkKeys("attribute", spec.Attributes)
+	return checkAttributes(spec)
 }
 
 const oneNode = "an image is a file on one node: use ReadWriteOnce, which admits several workloads there"

@@ -92,6 +92,9 @@ func (it *item) block() bool   { return it.FSType == "" }
 
 // suits says why a spec cannot be used with the item's content, if it cannot.
 func (it *item) suits(spec *volume.Spec) error {
+	if isRaw(spec) {
+		return nil
+	}
 	if spec.Block != it.block() || !spec.Block && cmp.Or(spec.FSType, it.FSType) != it.FSType {
 		return fmt.Errorf("%s was made as %s: ask for that", it.id, cmp.Or(it.FSType, "a block volume"))
 	}
