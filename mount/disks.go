@@ -6,7 +6,7 @@ import (
 )
 
 // Disks is a Mounter that also handles loop devices and the filesystems on block devices.
-// The kernel's is one, and the fake is not. Helper programs that it needs and cannot find give
+// The kernel's is one, and so is a fake with disks. Helper programs that it needs and cannot find give
 // an error that wraps exec.ErrNotFound and names the package to install.
 type Disks interface {
 	Mounter

@@ -70,7 +70,9 @@ func (p *Plugin) CreateSnapshot(ctx context.Context, req volume.CreateSnapshotRe
 		return volume.Snapshot{}, err
 	}
 	wanted := copyRequest{kind: snapshots, name: req.Name, source: volume.Source{Volume: req.Spec.Handle}}
+	raw := isRaw(req.Spec)
 	snap, err := p.copies().run(ctx, s, wanted, func(ctx context.Context, snap *item, progress *meter) error {
+		snap.Raw = raw
 		return s.with(ctx, volumes, snap.Source.Volume, func(v *item) error { return s.copy(ctx, snap, v, progress) })
 	})
 	if err != nil {
@@ -161,6 +163,9 @@ func (s *store) format(ctx context.Context, v *item, spec *volume.Spec, size int
 func (s *store) restore(ctx context.Context, v *item, spec *volume.Spec, size int64, progress *meter) error {
 	k, id := origin(v.Source)
 	return s.with(ctx, k, id, func(source *item) error {
+		if source.Raw && spec.Block {
+			source.meta = meta{} // its bytes, and no more
+		}
 		if err := source.suits(spec); err != nil {
 			return verdict.Invalidf("the source %v", err)
 		}

@@ -23,6 +23,7 @@ const rawFile = "raw"
 
 // Raw returns a copy of a volume's spec that asks for its device in place of its filesystem, as a virtual
 // machine needs it. While the device is held the volume cannot be mounted, nor the reverse: volume.ErrConflict.
+// Clone a volume by its own spec. A snapshot that is taken by this one also restores as a block volume.
 func Raw(spec *volume.Spec) *volume.Spec {
 	raw := spec.Clone()
 	raw.Block = true
@@ -45,13 +46,13 @@ func checkAttributes(spec *volume.Spec) error {
 	return checkKeys("attribute", others)
 }
 
-// checkCreatable keeps Raw from making a block volume out of a filesystem one.
+// checkCreatable refuses Raw's spec, with which the caller would record a filesystem as a block volume.
 func checkCreatable(spec *volume.Spec) error {
 	if err := check(spec); err != nil {
 		return err
 	}
 	if isRaw(spec) {
-		return verdict.Invalidf("the attribute %q is for using a volume: create it without, as a filesystem or a block volume", AttributeRaw)
+		return verdict.Invalidf("the attribute %q is only for holding a volume: create it without, as a filesystem or a block volume", AttributeRaw)
 	}
 	return nil
 }

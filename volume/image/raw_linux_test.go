@@ -67,6 +67,15 @@ func TestRawMustBeAskedFor(t *testing.T) {
 	}
 	_, err := r.try("clone", raw, volume.Source{Volume: spec.Handle})
 	r.ErrorIs(err, volume.ErrInvalid)
+
+	plain, err := r.snapshot("plain", spec)
+	r.NoError(err)
+	_, err = r.try("block", template("block", 16*mib), plain)
+	r.ErrorIs(err, volume.ErrInvalid)
+	asRaw, err := r.snapshot("raw", raw)
+	r.NoError(err)
+	r.Equal(r.hash(r.file(spec)), r.hash(r.file(r.copyOf("block", template("block", 16*mib), asRaw))))
+	r.up(r.copyOf("files", spec, asRaw)).write("data").down()
 }
 
 func TestRawIsRefusedWhileMounted(t *testing.T) {

@@ -78,6 +78,8 @@ type meta struct {
 	Made int64 `json:"made,omitempty"`
 	// Quiesced says that the image is a copy of a frozen filesystem, and has not been written since.
 	Quiesced bool `json:"quiesced,omitempty"`
+	// Raw says that a snapshot was asked for with Raw's spec, so its taker may know it only as a block volume's.
+	Raw bool `json:"raw,omitempty"`
 }
 
 // item is a volume or a snapshot.
