@@ -37,7 +37,8 @@ func (m *Manager) acquire(ctx context.Context, request Request) (Mount, error) {
 	if err != nil {
 		return Mount{}, err
 	}
-	if err := m.preflight(ctx, req); err != nil {
+	checks := preflight{env: m.env, volumes: m.volumes, provisioner: m.provisioner}
+	if err := checks.check(ctx, req); err != nil {
 		return Mount{}, err
 	}
 

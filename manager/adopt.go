@@ -47,7 +47,7 @@ func (m *Manager) Adopt(ctx context.Context, req AdoptRequest) (Asset, error) {
 	if err != nil {
 		return Asset{}, opError("adopt", req.Name, verdict.NoEffect(err))
 	}
-	adopted, err := p.edit(ctx, func(p *provisioner) (*asset, error) { return p.adoptLocked(rec) })
+	adopted, err := m.assets.edit(ctx, func(t *assetTable) (*asset, error) { return t.adoptLocked(rec) })
 	return adopted, opError("adopt", req.Name, err)
 }
 
@@ -71,7 +71,7 @@ func (p *provisioner) planAdoption(ctx context.Context, req AdoptRequest) (rec r
 	if err != nil {
 		return rec, err
 	}
-	if _, known := p.createdVolume(rec.VolumeKey); known {
+	if _, known := p.table.createdVolume(rec.VolumeKey); known {
 		return rec, nil
 	}
 	if err := p.allow(ctx, classAsApplied(class, rec.Spec), append(featuresToUse(rec.Spec), capability.Create)...); err != nil {
@@ -85,7 +85,7 @@ func (p *provisioner) planAdoption(ctx context.Context, req AdoptRequest) (rec r
 
 // adoptionRecord describes the volume from the request, its class, and the record that it had if it was retained here.
 func (p *provisioner) adoptionRecord(req AdoptRequest, class capability.StorageClass) (record.Asset, error) {
-	former, wasRetained := p.findRetained(class.Driver(), req.Handle)
+	former, wasRetained := p.table.findRetained(class.Driver(), req.Handle)
 	spec := &volume.Spec{Driver: class.Driver(), Handle: req.Handle}
 	if wasRetained {
 		spec = former.Spec.Clone()

@@ -54,12 +54,12 @@ type Asset struct {
 // Asset describes one volume or snapshot that was created here, from memory, or gives an
 // error that wraps volume.ErrNotFound. KindSnapshot also finds a group.
 func (m *Manager) Asset(kind AssetKind, name string) (Asset, error) {
-	a := m.provisioner.lookUp(record.Kind(kind), name)
+	a := m.assets.lookUp(record.Kind(kind), name)
 	if a == nil {
 		return Asset{}, opError(string(kind), name, volume.Refuse(volume.ErrNotFound))
 	}
-	s := m.provisioner.describe(a)
-	rec := m.provisioner.read(a).Asset
+	s := m.assets.describe(a)
+	rec := m.assets.read(a).Asset
 	if copier := m.copierOf(&rec); copier != nil {
 		s.Progress, _ = m.copyProgress(copier, rec.Key)
 	}
@@ -68,7 +68,7 @@ func (m *Manager) Asset(kind AssetKind, name string) (Asset, error) {
 
 // Volume returns the spec of a volume made by Create, or an error that wraps volume.ErrNotFound.
 func (m *Manager) Volume(name string) (*volume.Spec, error) {
-	rec, exists := m.provisioner.find(record.KindVolume, name)
+	rec, exists := m.assets.find(record.KindVolume, name)
 	var err error
 	switch {
 	case !exists:
@@ -83,17 +83,17 @@ func (m *Manager) Volume(name string) (*volume.Spec, error) {
 	return nil, opError("volume", name, err)
 }
 
-func (p *provisioner) describe(a *asset) Asset {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.describeLocked(a)
+func (t *assetTable) describe(a *asset) Asset {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.describeLocked(a)
 }
 
 // describeLocked is describeAsset with the present names of a snapshot's sources.
-func (p *provisioner) describeLocked(a *asset) Asset {
+func (t *assetTable) describeLocked(a *asset) Asset {
 	s := describeAsset(&a.Asset)
 	sourceName := func(i int) string {
-		if source := p.byLineage[a.SourceKeys[i]]; source != nil {
+		if source := t.byLineage[a.SourceKeys[i]]; source != nil {
 			return source.Name
 		}
 		return a.Sources[i].Name

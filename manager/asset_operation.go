@@ -15,22 +15,22 @@ import (
 // assetOperation is a task on one asset, under that asset's lock. Its calls are in create.go, snapshot.go, copy.go and delete.go.
 type assetOperation struct {
 	*task
-	assets *provisioner
+	assets *assetTable
 	asset  *asset
 	force  bool
 }
 
 // runOperation makes the calls that a is owed, for a task that has its lock.
 func (p *provisioner) runOperation(t *task, a *asset, force bool) error {
-	before := p.read(a)
-	op := &assetOperation{task: t, assets: p, asset: a, force: force}
+	before := p.table.read(a)
+	op := &assetOperation{task: t, assets: p.table, asset: a, force: force}
 	op.pluginName = a.Plugin
 	if before.Spec != nil {
 		op.calls.Sensitive = func() plugincall.Sensitive { return plugincall.Sensitive{Spec: before.Spec} }
 	}
 	return t.run(func() (record.Ticket, error) {
 		err := op.createThenDelete()
-		saved := p.read(a).ticket
+		saved := p.table.read(a).ticket
 		if saved == before.ticket {
 			return 0, err // nothing was written, so a full disk is no concern
 		}
@@ -40,10 +40,9 @@ func (p *provisioner) runOperation(t *task, a *asset, force bool) error {
 
 // createThenDelete sends the create if it is owed, and then the delete if that is: by request, or as the reply was of no use.
 func (op *assetOperation) createThenDelete() error {
-	p := op.assets
 	a := op.asset
-	start := p.read(a)
-	send, first := p.beginCreate(a)
+	start := op.assets.read(a)
+	send, first := op.assets.beginCreate(a)
 	err := volume.Postpone(op.db.Wait(op.lifetime, start.ticket))
 	var unusable error
 	if send && err == nil {
@@ -51,27 +50,27 @@ func (op *assetOperation) createThenDelete() error {
 	}
 	nothingMade := first && err != nil && !volume.MayHaveHappened(err)
 	if nothingMade || errors.Is(err, errCopyCancelled) {
-		p.markNotCreated(a, err)
+		op.assets.markNotCreated(a, err)
 		unusable = err
 	}
-	if now := p.read(a); err == nil && !now.gone && now.Phase == record.Deleting {
+	if now := op.assets.read(a); err == nil && !now.gone && now.Phase == record.Deleting {
 		err = op.delete(&now.Asset)
 	}
 
-	gone := p.read(a).gone
+	gone := op.assets.read(a).gone
 	switch {
 	case gone && start.Phase == record.Deleting:
 		return nil
 	case gone:
 		return unusable
 	case err == nil:
-		p.markSucceeded(a)
+		op.assets.markSucceeded(a)
 		return nil
 	case op.force && !op.closed():
 		op.forget(err, false)
 		return nil
 	}
-	before, after := p.markFailed(a, err)
+	before, after := op.assets.markFailed(a, err)
 	if after == nil {
 		return err
 	}

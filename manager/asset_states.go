@@ -25,29 +25,29 @@ import (
 //	   └──────────────────────────────────┘  a first create that certainly did nothing
 
 // joinCreate counts a caller in for the asset that req names. If there is none it adds planned, or without one returns nil.
-func (p *provisioner) joinCreate(req assetRequest, planned *record.Asset) (*asset, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	a := p.assets[record.AssetName(req.kind, req.name)]
+func (t *assetTable) joinCreate(req assetRequest, planned *record.Asset) (*asset, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	a := t.assets[record.AssetName(req.kind, req.name)]
 	switch {
 	case a == nil && planned == nil:
 		return nil, nil
 	case a == nil:
-		if err := p.checkSourcesLocked(planned); err != nil {
+		if err := t.checkSourcesLocked(planned); err != nil {
 			return nil, err
 		}
-		if err := p.checkOwnDirectoryLocked(planned); err != nil {
+		if err := t.checkOwnDirectoryLocked(planned); err != nil {
 			return nil, err
 		}
 		a = &asset{Asset: *planned}
-		a.Created = p.cfg.now().UTC()
+		a.Created = t.cfg.now().UTC()
 		a.Workload = req.workload
 		a.Labels, _ = labels.Apply(nil, req.labels, nil) // create has checked them
 		a.Kind = req.kind
 		a.Name = req.name
 		a.RequestDigest = req.digest
 		a.Phase = record.Creating
-		p.saveLocked(a)
+		t.saveLocked(a)
 	case a.Phase == record.Damaged:
 		return nil, errAssetDamaged
 	case a.Phase == record.Deleting || a.Orphaned:
@@ -67,19 +67,19 @@ func (p *provisioner) joinCreate(req assetRequest, planned *record.Asset) (*asse
 	}
 	if !maps.Equal(next, a.Labels) {
 		a.Labels = next
-		p.saveLocked(a)
+		t.saveLocked(a)
 	}
 	a.callers++
 	return a, nil
 }
 
 // checkOwnDirectoryLocked refuses a volume that the driver would put where another is, which has been renamed or retained since.
-func (p *provisioner) checkOwnDirectoryLocked(rec *record.Asset) error {
+func (t *assetTable) checkOwnDirectoryLocked(rec *record.Asset) error {
 	names := params.TemplateNames(rec.Parameters)
 	if names == "" {
 		return nil
 	}
-	for _, other := range p.byVolumeKey {
+	for _, other := range t.byVolumeKey {
 		if other.ClassName == rec.ClassName && params.TemplateNames(other.Parameters) == names {
 			return verdict.Refusef(volume.ErrConflict, "class %q makes a path from the name, and volume %q was created under this one, so they would share their data; choose another name", rec.ClassName, other.Name)
 		}
@@ -88,9 +88,9 @@ func (p *provisioner) checkOwnDirectoryLocked(rec *record.Asset) error {
 }
 
 // adoptLocked adds a volume that exists already, and takes it off the list of the retained.
-func (p *provisioner) adoptLocked(rec record.Asset) (*asset, error) {
-	named := p.assets[record.AssetName(rec.Kind, rec.Name)]
-	owner := p.byVolumeKey[rec.VolumeKey]
+func (t *assetTable) adoptLocked(rec record.Asset) (*asset, error) {
+	named := t.assets[record.AssetName(rec.Kind, rec.Name)]
+	owner := t.byVolumeKey[rec.VolumeKey]
 	switch {
 	case owner != nil && owner == named && owner.Phase == record.Ready && owner.ClassName == rec.ClassName:
 		return owner, nil
@@ -102,34 +102,34 @@ func (p *provisioner) adoptLocked(rec record.Asset) (*asset, error) {
 	a := &asset{Asset: rec, sent: true}
 	changes := []record.Change{a.changeLocked()}
 	retainedName := record.RetainedName(rec.Kind, rec.Plugin, rec.Handle)
-	if _, wasRetained := p.retained[retainedName]; wasRetained {
-		delete(p.retained, retainedName)
+	if _, wasRetained := t.retained[retainedName]; wasRetained {
+		delete(t.retained, retainedName)
 		changes = append(changes, record.SetAsset(retainedName, nil))
 	}
-	a.ticket = p.db.Write(changes...)
-	p.indexLocked(a)
+	a.ticket = t.db.Write(changes...)
+	t.indexLocked(a)
 	return a, nil
 }
 
 // swapLocked is the instant of a rollback: standIn takes old's name and all that goes with it, and old turns to deleting.
 // size is what old had when the rollback began.
-func (p *provisioner) swapLocked(old, standIn *asset, size int64) error {
+func (t *assetTable) swapLocked(old, standIn *asset, size int64) error {
 	switch {
 	case standIn.Replaces == "" && !standIn.gone:
 		return nil // a repeat beside this call has done it
 	case standIn.gone || standIn.Phase != record.Ready, old.gone || old.Phase != record.Ready || old.Replaces != "":
 		return errDeletedMeanwhile
-	case old.Spec.Capacity != size || p.volumes.readKey(old.VolumeKey).size.StorageOwed():
+	case old.Spec.Capacity != size || t.volumes.readKey(old.VolumeKey).size.StorageOwed():
 		return verdict.Postponef(volume.ErrConflict, "the volume is being expanded; repeat the rollback after that")
 	}
-	if err := p.checkNotNeededLocked(old); err != nil {
+	if err := t.checkNotNeededLocked(old); err != nil {
 		return err
 	}
-	if err := p.volumes.reserveForDelete(old.VolumeKey, old.Name); err != nil {
+	if err := t.volumes.reserveForDelete(old.VolumeKey, old.Name); err != nil {
 		return err
 	}
-	p.unindexLocked(old)
-	p.unindexLocked(standIn)
+	t.unindexLocked(old)
+	t.unindexLocked(standIn)
 	standIn.Replaces = ""
 	standIn.RequestDigest = old.RequestDigest
 	standIn.Policy = old.Policy
@@ -138,31 +138,31 @@ func (p *provisioner) swapLocked(old, standIn *asset, size int64) error {
 	standIn.Workload = old.Workload
 	standIn.Orphaned = old.Orphaned
 	standIn.lastCreate = old.lastCreate
-	standIn.FormerKeys = slices.DeleteFunc(slices.Clone(old.VolumeKeys()), func(key string) bool { return len(p.snapshotsByKey[key]) == 0 })
+	standIn.FormerKeys = slices.DeleteFunc(slices.Clone(old.VolumeKeys()), func(key string) bool { return len(t.snapshotsByKey[key]) == 0 })
 	standIn.Origin = old.OriginalSource()
 
 	old.Replaces = old.Name
 	old.Phase = record.Deleting
 	old.Workload = ""
 	old.FormerKeys = nil
-	p.moveLocked(move{standIn, old.Name}, move{old, standIn.Name})
+	t.moveLocked(move{standIn, old.Name}, move{old, standIn.Name})
 	return nil
 }
 
 // checkSourcesLocked checks that nothing which rec is made from has begun to go since it was planned, and notes a source that is still growing.
-func (p *provisioner) checkSourcesLocked(rec *record.Asset) error {
+func (t *assetTable) checkSourcesLocked(rec *record.Asset) error {
 	for _, key := range rec.SourceKeys {
-		if source := p.byVolumeKey[key]; source != nil && source.Phase == record.Deleting {
+		if source := t.byVolumeKey[key]; source != nil && source.Phase == record.Deleting {
 			return verdict.Refusef(volume.ErrConflict, "volume %q is being deleted", source.Name)
 		}
-		if size := p.volumes.readKey(key).size; size.StorageOwed() || size.FilesystemOwed() {
+		if size := t.volumes.readKey(key).size; size.StorageOwed() || size.FilesystemOwed() {
 			rec.SourceGrowing = true
 		}
 	}
 	if rec.FromSnapshot == "" {
 		return nil
 	}
-	snapshot := p.assets[record.AssetName(record.KindSnapshot, rec.FromSnapshot)]
+	snapshot := t.assets[record.AssetName(record.KindSnapshot, rec.FromSnapshot)]
 	if snapshot == nil || snapshot.Phase != record.Ready {
 		return verdict.Refusef(volume.ErrConflict, "snapshot %q is being deleted", rec.FromSnapshot)
 	}
@@ -170,10 +170,10 @@ func (p *provisioner) checkSourcesLocked(rec *record.Asset) error {
 }
 
 // joinSnapshot counts a caller in for a snapshot or a group that exists.
-func (p *provisioner) joinSnapshot(name string) (*asset, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	a := p.assets[record.AssetName(record.KindSnapshot, name)]
+func (t *assetTable) joinSnapshot(name string) (*asset, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	a := t.assets[record.AssetName(record.KindSnapshot, name)]
 	switch {
 	case a == nil:
 		return nil, volume.Refuse(fmt.Errorf("snapshot %.128q: %w", name, volume.ErrNotFound))
@@ -197,30 +197,30 @@ const (
 )
 
 // joinDelete counts a caller in and records that a is to go, unless something needs it or it has gone already.
-func (p *provisioner) joinDelete(a *asset, mode deleteMode) (joined bool, _ error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (t *assetTable) joinDelete(a *asset, mode deleteMode) (joined bool, _ error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if a.gone || mode == deleteExpired && !a.expiresLocked() {
 		return false, nil
 	}
 	if mode == deleteExpired {
-		a.pollAt = p.cfg.now().Add(maxPoll)
+		a.pollAt = t.cfg.now().Add(maxPoll)
 	}
 	force := mode == deleteForced
-	if err := p.checkDeletableLocked(a, force); err != nil {
+	if err := t.checkDeletableLocked(a, force); err != nil {
 		return false, err
 	}
 	if a.VolumeKey != "" {
-		if err := p.volumes.reserveForDelete(a.VolumeKey, a.Name); err != nil {
+		if err := t.volumes.reserveForDelete(a.VolumeKey, a.Name); err != nil {
 			return false, err
 		}
 	}
-	if force || a.Phase == record.Creating && p.copierOf(&a.Asset) != nil {
+	if force || a.Phase == record.Creating && t.copierOf(&a.Asset) != nil {
 		a.lock.Interrupt(oplock.Normal)
 	}
 	switch {
 	case a.Phase == record.Damaged:
-		p.retainLocked(a, "its record was damaged")
+		t.retainLocked(a, "its record was damaged")
 		a.gone = true
 	case a.Phase == record.Deleting:
 	case a.Handle == "":
@@ -230,13 +230,13 @@ func (p *provisioner) joinDelete(a *asset, mode deleteMode) (joined bool, _ erro
 	}
 	a.Phase = record.Deleting
 	a.callers++
-	p.saveLocked(a)
+	t.saveLocked(a)
 	return true, nil
 }
 
 // checkNotNeededLocked refuses while something is being made from a.
-func (p *provisioner) checkNotNeededLocked(a *asset) error {
-	for other := range p.unfinished {
+func (t *assetTable) checkNotNeededLocked(a *asset) error {
+	for other := range t.unfinished {
 		if other.needsLocked(a) {
 			return verdict.Postponef(volume.ErrConflict, "%s %q is still being made from it; finish or delete that first", other.Kind, other.Name)
 		}
@@ -244,8 +244,8 @@ func (p *provisioner) checkNotNeededLocked(a *asset) error {
 	return nil
 }
 
-func (p *provisioner) checkDeletableLocked(a *asset, force bool) error {
-	if err := p.checkNotNeededLocked(a); err != nil {
+func (t *assetTable) checkDeletableLocked(a *asset, force bool) error {
+	if err := t.checkNotNeededLocked(a); err != nil {
 		return err
 	}
 	switch {
@@ -269,27 +269,27 @@ func (a *asset) needsLocked(source *asset) bool {
 }
 
 // leave counts a caller out. If the last one has failed before any create was sent, the asset is forgotten.
-func (p *provisioner) leave(a *asset, failed bool) (forgotten bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (t *assetTable) leave(a *asset, failed bool) (forgotten bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	a.callers--
-	a.lastCreate = p.volumes.tick()
+	a.lastCreate = t.volumes.tick()
 	if a.Replaces != "" && a.Phase != record.Deleting { // a repeat of the rollback may still want it
-		a.pollAt = p.cfg.now().Add(p.cfg.GracePeriod)
+		a.pollAt = t.cfg.now().Add(t.cfg.GracePeriod)
 	}
 	if !failed || a.sent || a.gone || a.callers > 0 {
 		return false
 	}
 	a.gone = true
-	p.saveLocked(a)
+	t.saveLocked(a)
 	return true
 }
 
 // beginCreate reports whether a's create has to be sent, and whether for the first time.
 // To delete what may or may not have been created, the create is repeated, which gives the handle.
-func (p *provisioner) beginCreate(a *asset) (send, first bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (t *assetTable) beginCreate(a *asset) (send, first bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	needsHandle := a.Phase == record.Deleting && a.Handle == "" && a.sent
 	if a.gone || a.Phase != record.Creating && !needsHandle {
 		return false, false
@@ -300,42 +300,42 @@ func (p *provisioner) beginCreate(a *asset) (send, first bool) {
 }
 
 // volumeCreated stores a create's reply, and returns why it is of no use, if it is not.
-func (p *provisioner) volumeCreated(a *asset, made createdVolume) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.byVolumeKey[made.key] != nil || slices.Contains(a.SourceKeys, made.key) {
-		return p.disownLocked(a, made.spec.Handle)
+func (t *assetTable) volumeCreated(a *asset, made createdVolume) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byVolumeKey[made.key] != nil || slices.Contains(a.SourceKeys, made.key) {
+		return t.disownLocked(a, made.spec.Handle)
 	}
 	a.Spec = made.spec
 	a.Handle = made.spec.Handle
 	a.VolumeKey = made.key
 	if made.unusable != nil {
-		return p.rejectLocked(a, made.unusable)
+		return t.rejectLocked(a, made.unusable)
 	}
 	if a.Phase == record.Creating {
 		a.Phase = record.Ready
 	}
 	if a.Phase == record.Ready && made.growth != nil {
-		p.saveWithSizeLocked(a, made.usage, made.growth)
+		t.saveWithSizeLocked(a, made.usage, made.growth)
 	} else {
-		p.saveLocked(a)
+		t.saveLocked(a)
 	}
 	return nil
 }
 
 // snapshotCreated is volumeCreated for a snapshot or a group.
-func (p *provisioner) snapshotCreated(a *asset, made volume.GroupSnapshot) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (t *assetTable) snapshotCreated(a *asset, made volume.GroupSnapshot) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if a.Handle == "" {
-		for _, other := range p.assets {
+		for _, other := range t.assets {
 			if other.Kind == a.Kind && other.Plugin == a.Plugin && other.Handle == made.ID {
-				return p.disownLocked(a, made.ID)
+				return t.disownLocked(a, made.ID)
 			}
 		}
 	}
 	a.Handle = made.ID
-	a.pollAt = p.cfg.now().Add(maxPoll)
+	a.pollAt = t.cfg.now().Add(maxPoll)
 	matched, err := members.Match(made.Members, a.Sources)
 	a.Snapshots = matched
 	a.Unmatched = nil
@@ -343,81 +343,81 @@ func (p *provisioner) snapshotCreated(a *asset, made volume.GroupSnapshot) error
 		a.Unmatched = members.IDs(made.Members)
 		moreToCome := !made.Ready && len(made.Members) < len(a.Sources)
 		if !moreToCome {
-			return p.rejectLocked(a, err)
+			return t.rejectLocked(a, err)
 		}
 	}
 	if a.Phase == record.Creating && made.Ready {
 		a.Phase = record.Ready
 	}
-	p.saveLocked(a)
+	t.saveLocked(a)
 	return nil
 }
 
 // rejectLocked turns to deleting an asset that was made, and is not what was asked for.
-func (p *provisioner) rejectLocked(a *asset, why error) error {
+func (t *assetTable) rejectLocked(a *asset, why error) error {
 	a.Phase = record.Deleting
 	a.Policy = capability.Delete
 	a.Retry = &retry.State{Cause: why.Error()}
 	a.failure = volume.Refuse(why)
-	p.saveLocked(a)
+	t.saveLocked(a)
 	return a.failure
 }
 
 // disownLocked forgets an asset whose reply has the id of another. Deleting it would delete the other.
-func (p *provisioner) disownLocked(a *asset, id string) error {
+func (t *assetTable) disownLocked(a *asset, id string) error {
 	a.gone = true
 	a.failure = volume.Refuse(fmt.Errorf("the driver answered with %q, which is another %s", id, a.Kind))
-	p.saveLocked(a)
+	t.saveLocked(a)
 	return a.failure
 }
 
 // markNotCreated forgets an asset of which the plugin certainly has nothing.
-func (p *provisioner) markNotCreated(a *asset, why error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (t *assetTable) markNotCreated(a *asset, why error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	a.gone = true
 	a.failure = why
-	p.saveLocked(a)
+	t.saveLocked(a)
 }
 
 // markDeleted ends a delete. keptBecause is "" if the data has gone too.
 // With the lock of a's volume it also drops any growth that the volume was owed.
-func (p *provisioner) markDeleted(a *asset, keptBecause string, hasVolumeLock bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (t *assetTable) markDeleted(a *asset, keptBecause string, hasVolumeLock bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if keptBecause != "" {
-		p.retainLocked(a, keptBecause)
+		t.retainLocked(a, keptBecause)
 	}
 	a.gone = true
 	if hasVolumeLock {
-		p.saveWithSizeLocked(a, nil, nil)
+		t.saveWithSizeLocked(a, nil, nil)
 	} else {
-		p.saveLocked(a)
+		t.saveLocked(a)
 	}
 }
 
 // markSucceeded clears the record of earlier failures.
-func (p *provisioner) markSucceeded(a *asset) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (t *assetTable) markSucceeded(a *asset) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if a.Retry != nil && !a.gone {
 		a.Retry = nil
-		p.saveLocked(a)
+		t.saveLocked(a)
 	}
 }
 
 // markFailed records a failure, for Reconcile to retry. But a first delete that certainly did nothing is taken back, and then after is nil.
-func (p *provisioner) markFailed(a *asset, err error) (before, after *retry.State) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (t *assetTable) markFailed(a *asset, err error) (before, after *retry.State) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	before = a.Retry
 	if a.phaseBeforeDelete != "" && !volume.MayHaveHappened(err) {
 		a.Phase = a.phaseBeforeDelete
 	} else {
-		after = before.After(retry.Failure{Err: err, Time: p.cfg.now()})
+		after = before.After(retry.Failure{Err: err, Time: t.cfg.now()})
 		a.Retry = after
 	}
 	a.phaseBeforeDelete = ""
-	p.saveLocked(a)
+	t.saveLocked(a)
 	return before, after
 }

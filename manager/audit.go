@@ -28,11 +28,12 @@ func (m *Manager) Audit(ctx context.Context) (Status, error) {
 		defer mu.Unlock()
 		faults[h] = &retry.State{Error: err.Error(), Hung: errors.Is(err, mount.ErrHung)}
 	}
+	a := auditor{env: m.env, volumes: m.volumes}
 	p := newPass(m, minPause)
 	p.ifBusy = func(v *volumeEntry) {
 		var looks sync.WaitGroup
 		for _, h := range m.volumes.holdersOf(v, isReady) {
-			looks.Go(func() { note(h, m.checkBusyHolder(h)) })
+			looks.Go(func() { note(h, a.checkBusyHolder(h)) })
 		}
 		looks.Wait()
 	}
@@ -40,7 +41,7 @@ func (m *Manager) Audit(ctx context.Context) (Status, error) {
 		return op.eachReadyHolder(op.checkHolder, note)
 	}))
 	p.running.Wait()
-	leftovers, err := m.unexplainedPaths()
+	leftovers, err := a.unexplainedPaths()
 	err = errors.Join(m.checkOpen(ctx), err)
 	if err != nil {
 		return Status{}, opError("audit", "", verdict.NoEffect(err))
@@ -72,14 +73,20 @@ func (op *operation) checkHolder(h *holder) error {
 	return op.checkSubPath(access, target, shown)
 }
 
+// auditor compares the records with the kernel without taking a volume's lock.
+type auditor struct {
+	*env
+	volumes *volumeTable
+}
+
 // checkBusyHolder is checkHolder without the volume's lock. It finds only a mount that has gone, or does not answer.
-func (m *Manager) checkBusyHolder(h *holder) error {
-	now := m.volumes.readHolder(h)
+func (a auditor) checkBusyHolder(h *holder) error {
+	now := a.volumes.readHolder(h)
 	step := now.Publish
 	if now.Path() == now.ViewPath {
 		step = now.View
 	}
-	_, err := m.root.Compare(now.Path(), step, m.boot)
+	_, err := a.root.Compare(now.Path(), step, a.boot)
 	if errors.Is(err, kernel.ErrReplaced) || now.adopted {
 		return nil // the operation in progress may have just mounted it
 	}
@@ -87,14 +94,14 @@ func (m *Manager) checkBusyHolder(h *holder) error {
 }
 
 // unexplainedPaths lists the paths under the root that no record explains.
-func (m *Manager) unexplainedPaths() ([]string, error) {
-	dirs, err := m.root.List(record.VolumesDir)
+func (a auditor) unexplainedPaths() ([]string, error) {
+	dirs, err := a.root.List(record.VolumesDir)
 	var paths []string
 	for _, dir := range dirs {
-		for _, suspect := range m.suspectPaths(dir) {
-			info, err := m.root.Inspect(suspect)
+		for _, suspect := range a.suspectPaths(dir) {
+			info, err := a.root.Inspect(suspect)
 			if err != nil || info.Kind != mount.Missing {
-				paths = append(paths, m.root.Abs(suspect))
+				paths = append(paths, a.root.Abs(suspect))
 			}
 		}
 	}
@@ -104,13 +111,13 @@ func (m *Manager) unexplainedPaths() ([]string, error) {
 
 // suspectPaths lists what the records do not explain in a volume's directory. A record comes before its path and goes
 // after it. So the directory is listed first, then the records read, then the suspects inspected, and no charge is false.
-func (m *Manager) suspectPaths(dir string) []string {
-	v := m.volumes.pin(path.Base(dir))
-	defer m.volumes.unpin(v)
-	if m.volumes.readVolume(v).state == volumeAbsent {
+func (a auditor) suspectPaths(dir string) []string {
+	v := a.volumes.pin(path.Base(dir))
+	defer a.volumes.unpin(v)
+	if a.volumes.readVolume(v).state == volumeAbsent {
 		return []string{dir} // it may be a hung mount, so it is not entered
 	}
-	entries, _ := m.root.List(dir) // it may have been released meanwhile
-	known := m.volumes.paths(v).current
+	entries, _ := a.root.List(dir) // it may have been released meanwhile
+	known := a.volumes.paths(v).current
 	return slices.DeleteFunc(entries, func(entry string) bool { return known[entry] })
 }

@@ -75,7 +75,7 @@ func (p *provisioner) classOf(ctx context.Context, key string, usage *record.Usa
 	class := capability.StorageClass{AllowVolumeExpansion: true}
 	if usage.Spec.Class != "" {
 		var err error
-		class, err = p.findClass(ctx, usage.Spec.Class, p.recordedClass(key))
+		class, err = p.findClass(ctx, usage.Spec.Class, p.table.recordedClass(key))
 		if err != nil {
 			return class, err
 		}
@@ -97,8 +97,8 @@ func (p *provisioner) findClass(ctx context.Context, name string, recorded capab
 }
 
 // recordedClass returns the class that a volume was created under, or the zero value if it was not created here.
-func (p *provisioner) recordedClass(key string) capability.StorageClass {
-	if rec, created := p.createdVolume(key); created {
+func (t *assetTable) recordedClass(key string) capability.StorageClass {
+	if rec, created := t.createdVolume(key); created {
 		return *rec.Class
 	}
 	return capability.StorageClass{}

@@ -51,15 +51,15 @@ func (m *Manager) delete(ctx context.Context, kind record.Kind, name string, opt
 		return err
 	}
 	p := m.provisioner
-	a := p.lookUp(kind, name)
+	a := m.assets.lookUp(kind, name)
 	if a == nil {
 		return nil
 	}
-	if key := p.read(a).VolumeKey; key != "" {
+	if key := m.assets.read(a).VolumeKey; key != "" {
 		m.finishReleasesBeforeDelete(ctx, key)
 	}
 	err := p.delete(ctx, a, opts.force)
-	if kept := p.read(a).kept; kept != nil && opts.kept != nil {
+	if kept := m.assets.read(a).kept; kept != nil && opts.kept != nil {
 		opts.kept(*kept)
 	}
 	return err
@@ -80,12 +80,12 @@ func (p *provisioner) delete(ctx context.Context, a *asset, force bool) error {
 		mode = deleteForced
 	}
 	for { // another caller's delete, refused meanwhile, makes the asset ready again
-		joined, err := p.joinDelete(a, mode)
+		joined, err := p.table.joinDelete(a, mode)
 		if err != nil {
 			return err
 		}
 		if !joined {
-			return p.db.Wait(ctx, p.read(a).ticket)
+			return p.db.Wait(ctx, p.table.read(a).ticket)
 		}
 		if err := p.advance(ctx, a, force); err != nil {
 			return err

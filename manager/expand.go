@@ -47,7 +47,7 @@ func (m *Manager) expand(ctx context.Context, spec *volume.Spec, bytes int64) (E
 	v := m.volumes.pin(target.key)
 	defer m.volumes.unpin(v)
 	err = m.operate(ctx, v, oplock.Claim{}, func(op *operation) error {
-		return expansion{op: op, assets: m.provisioner}.begin(target.usage, bytes, notOnline)
+		return expansion{op: op, assets: m.assets}.begin(target.usage, bytes, notOnline)
 	})
 	if err != nil {
 		return Expansion{}, err
@@ -57,16 +57,16 @@ func (m *Manager) expand(ctx context.Context, spec *volume.Spec, bytes int64) (E
 	if err := m.db.Wait(ctx, now.ticket); err != nil {
 		return Expansion{}, err
 	}
-	return Expansion{Size: m.provisioner.withKnownSize(target.key, spec).Capacity, Pending: now.size.FilesystemOwed()}, nil
+	return Expansion{Size: m.assets.withKnownSize(target.key, spec).Capacity, Pending: now.size.FilesystemOwed()}, nil
 }
 
 // withKnownSize returns a copy of spec with the greatest size that the volume is known to have.
-func (p *provisioner) withKnownSize(key string, spec *volume.Spec) *volume.Spec {
+func (t *assetTable) withKnownSize(key string, spec *volume.Spec) *volume.Spec {
 	spec = spec.Clone()
-	if rec, created := p.createdVolume(key); created {
+	if rec, created := t.createdVolume(key); created {
 		spec.Capacity = rec.Spec.Capacity
 	}
-	if size := p.volumes.readKey(key).size; size != nil {
+	if size := t.volumes.readKey(key).size; size != nil {
 		spec.Capacity = max(spec.Capacity, size.Confirmed)
 	}
 	return spec
@@ -77,7 +77,7 @@ func (p *provisioner) withKnownSize(key string, spec *volume.Spec) *volume.Spec 
 type expansion struct {
 	op *operation
 	// assets is told of new sizes. Growing only the filesystem does without it.
-	assets *provisioner
+	assets *assetTable
 }
 
 // begin is Expand under the volume's lock. notOnline is the class's refusal to expand online, if there is one.

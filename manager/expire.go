@@ -17,11 +17,11 @@ func (a *asset) expiresLocked() bool { return a.Orphaned || a.Replaces != "" }
 
 // orphan records that the volumes made for a workload are to go, and returns them. It spares those that have been asked for since the
 // table's clock read asked. The record is queued before any release of the workload's, so a crash cannot keep one and lose the other.
-func (p *provisioner) orphan(workload string, asked uint64) []*asset {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (t *assetTable) orphan(workload string, asked uint64) []*asset {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	var orphans []*asset
-	for a := range p.byWorkload[workload] {
+	for a := range t.byWorkload[workload] {
 		if a.lastCreate > asked || asked != math.MaxUint64 && a.callers > 0 {
 			continue
 		}
@@ -30,18 +30,18 @@ func (p *provisioner) orphan(workload string, asked uint64) []*asset {
 	for _, a := range orphans {
 		if !a.Orphaned {
 			a.Orphaned = true
-			p.saveLocked(a)
+			t.saveLocked(a)
 		}
 	}
 	return orphans
 }
 
 // workloads returns those for which a volume was made, and that have not ended.
-func (p *provisioner) workloads() []string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (t *assetTable) workloads() []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	var names []string
-	for workload, assets := range p.byWorkload {
+	for workload, assets := range t.byWorkload {
 		for a := range assets {
 			if !a.Orphaned {
 				names = append(names, workload)
@@ -55,14 +55,14 @@ func (p *provisioner) workloads() []string {
 // deleteExpired deletes an asset that expires. It is no error if something still needs it: Reconcile tries again.
 func (m *Manager) deleteExpired(ctx context.Context, a *asset) (deleted bool, _ error) {
 	p := m.provisioner
-	now := p.read(a)
+	now := m.assets.read(a)
 	if err := m.db.Wait(ctx, now.ticket); err != nil {
 		return false, err
 	}
 	if now.VolumeKey != "" {
 		m.finishReleasesBeforeDelete(ctx, now.VolumeKey)
 	}
-	joined, err := p.joinDelete(a, deleteExpired)
+	joined, err := m.assets.joinDelete(a, deleteExpired)
 	if !joined {
 		m.events.wakeRun()
 		if errors.Is(err, volume.ErrConflict) {
@@ -71,7 +71,7 @@ func (m *Manager) deleteExpired(ctx context.Context, a *asset) (deleted bool, _ 
 		return false, err
 	}
 	err = p.advance(ctx, a, false)
-	return p.read(a).gone, err
+	return m.assets.read(a).gone, err
 }
 
 // deleteOrphans ends ReleaseWorkload.
@@ -79,7 +79,7 @@ func (m *Manager) deleteOrphans(ctx context.Context, orphans []*asset, opts rele
 	var errs []error
 	for _, a := range orphans {
 		_, err := m.deleteExpired(ctx, a)
-		now := m.provisioner.read(a)
+		now := m.assets.read(a)
 		if err != nil {
 			errs = append(errs, fmt.Errorf("deleting volume %q: %w", now.Name, err))
 		}

@@ -27,7 +27,7 @@ func Records(m *Manager) (n int) {
 
 // EditAsset changes the stored record of an asset, as an earlier release might have written it.
 func EditAsset(m *Manager, kind AssetKind, name string, edit func(record map[string]json.RawMessage)) error {
-	rec, _ := m.provisioner.find(record.Kind(kind), name)
+	rec, _ := m.assets.find(record.Kind(kind), name)
 	change := record.SetAsset(record.AssetName(rec.Kind, name), &rec)
 	keys := map[string]json.RawMessage{}
 	err := json.Unmarshal(change.Value, &keys)

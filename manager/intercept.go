@@ -21,7 +21,7 @@ type Interceptor func(ctx context.Context, step Step, next func(context.Context)
 
 // Step is a call to a plugin that is about to be made. Its specs must not be changed.
 type Step struct {
-	// Name is a word of Call.Step, or one of "can-attach", "can-stage", "node-info", "ping", "usage" and "cancel-copy".
+	// Name is a word of Call.Step, or one of "can-attach", "can-stage", "node-info", "ping", "find", "usage" and "cancel-copy".
 	Name   string
 	Driver string
 	// Spec is the volume concerned, if there is one. For a snapshot it is the source, and for a group the first.

@@ -51,30 +51,30 @@ type Details struct {
 
 // List describes assets from memory: volumes by name, and snapshots oldest first.
 func (m *Manager) List(req ListRequest) ([]Entry, error) {
-	entries, err := m.provisioner.listEntries(req)
+	entries, err := m.assets.listEntries(req)
 	return entries, opError("list", req.Volume, err)
 }
 
-func (p *provisioner) listEntries(req ListRequest) ([]Entry, error) {
+func (t *assetTable) listEntries(req ListRequest) ([]Entry, error) {
 	selector, err := labels.ParseSelector(req.Labels)
 	if err != nil {
 		return nil, err
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	candidates := maps.Values(p.assets)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	candidates := maps.Values(t.assets)
 	if req.Volume != "" {
-		v, err := p.findLocked(record.KindVolume, req.Volume)
+		v, err := t.findLocked(record.KindVolume, req.Volume)
 		if err != nil {
 			return nil, err
 		}
-		candidates = slices.Values(p.snapshotsOfLocked(v.VolumeKeys()))
+		candidates = slices.Values(t.snapshotsOfLocked(v.VolumeKeys()))
 	}
 	wantVolumes := !req.Snapshots && req.Volume == ""
 	entries := []Entry{} // in JSON, never null
 	for a := range candidates {
 		if (a.Kind == record.KindVolume) == wantVolumes && a.Replaces == "" && selector.Matches(a.Labels) {
-			entries = append(entries, p.entryLocked(a))
+			entries = append(entries, t.entryLocked(a))
 		}
 	}
 	slices.SortFunc(entries, func(a, b Entry) int {
@@ -88,18 +88,18 @@ func (p *provisioner) listEntries(req ListRequest) ([]Entry, error) {
 
 // Inspect describes one asset from memory. KindSnapshot also finds a group.
 func (m *Manager) Inspect(kind AssetKind, name string) (Details, error) {
-	details, err := m.provisioner.inspect(record.Kind(kind), name)
+	details, err := m.assets.inspect(record.Kind(kind), name)
 	return details, opError("inspect", name, err)
 }
 
-func (p *provisioner) inspect(kind record.Kind, name string) (Details, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	a, err := p.findLocked(kind, name)
+func (t *assetTable) inspect(kind record.Kind, name string) (Details, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	a, err := t.findLocked(kind, name)
 	if err != nil {
 		return Details{}, err
 	}
-	d := Details{Entry: p.entryLocked(a), Policy: cmp.Or(a.Policy, capability.Delete)}
+	d := Details{Entry: t.entryLocked(a), Policy: cmp.Or(a.Policy, capability.Delete)}
 	spec := a.Spec
 	if len(a.Sources) == 1 && a.Kind == record.KindVolume {
 		d.FromVolume = specName(a.Sources[0])
@@ -112,29 +112,29 @@ func (p *provisioner) inspect(kind record.Kind, name string) (Details, error) {
 		d.AccessMode = spec.AccessMode
 	}
 	d.FromSnapshot = cmp.Or(a.FromMember, a.FromSnapshot)
-	for _, snapshot := range p.snapshotsOfLocked(a.VolumeKeys()) {
-		d.Snapshots = append(d.Snapshots, p.describeLocked(snapshot))
+	for _, snapshot := range t.snapshotsOfLocked(a.VolumeKeys()) {
+		d.Snapshots = append(d.Snapshots, t.describeLocked(snapshot))
 	}
 	return d, nil
 }
 
-func (p *provisioner) findLocked(kind record.Kind, name string) (*asset, error) {
-	a := p.assets[record.AssetName(kind, name)]
+func (t *assetTable) findLocked(kind record.Kind, name string) (*asset, error) {
+	a := t.assets[record.AssetName(kind, name)]
 	if a == nil {
 		return nil, volume.Refuse(fmt.Errorf("%s %.128q %w", kind, name, volume.ErrNotFound))
 	}
 	return a, nil
 }
 
-func (p *provisioner) entryLocked(a *asset) Entry {
-	return Entry{Asset: p.describeLocked(a), Holders: p.volumes.holderIDs(a.VolumeKey)}
+func (t *assetTable) entryLocked(a *asset) Entry {
+	return Entry{Asset: t.describeLocked(a), Holders: t.volumes.holderIDs(a.VolumeKey)}
 }
 
 // snapshotsOfLocked returns the snapshots and groups of the volumes under keys, oldest first.
-func (p *provisioner) snapshotsOfLocked(keys []string) []*asset {
+func (t *assetTable) snapshotsOfLocked(keys []string) []*asset {
 	var snapshots []*asset
 	for _, key := range keys {
-		snapshots = slices.AppendSeq(snapshots, maps.Keys(p.snapshotsByKey[key]))
+		snapshots = slices.AppendSeq(snapshots, maps.Keys(t.snapshotsByKey[key]))
 	}
 	slices.SortFunc(snapshots, func(a, b *asset) int {
 		return cmp.Or(a.CreatedAt().Compare(b.CreatedAt()), cmp.Compare(a.Name, b.Name))
@@ -184,7 +184,7 @@ func (m *Manager) measure(ctx context.Context, e *Entry) (int64, error) {
 	if err := m.checkOpen(ctx); err != nil {
 		return 0, err
 	}
-	rec, exists := m.provisioner.find(record.Kind(e.Kind), e.Name)
+	rec, exists := m.assets.find(record.Kind(e.Kind), e.Name)
 	if !exists || rec.Phase != record.Ready || rec.Kind == record.KindGroupSnapshot {
 		return 0, errors.ErrUnsupported
 	}

@@ -26,8 +26,8 @@ type LabelRequest struct {
 // has 1 to 256 bytes and no "=", a value up to 1,024, and both are UTF-8 text without NUL.
 func (m *Manager) Label(ctx context.Context, req LabelRequest) (Asset, error) {
 	kind := record.Kind(cmp.Or(req.Kind, KindVolume))
-	changed, err := m.provisioner.edit(ctx, func(p *provisioner) (*asset, error) {
-		a, err := p.findEditableLocked(kind, req.Name)
+	changed, err := m.assets.edit(ctx, func(t *assetTable) (*asset, error) {
+		a, err := t.findEditableLocked(kind, req.Name)
 		if err != nil {
 			return nil, err
 		}
@@ -36,7 +36,7 @@ func (m *Manager) Label(ctx context.Context, req LabelRequest) (Asset, error) {
 			return a, err
 		}
 		a.Labels = next
-		p.saveLocked(a)
+		t.saveLocked(a)
 		return a, nil
 	})
 	return changed, opError("label", req.Name, err)
@@ -45,16 +45,16 @@ func (m *Manager) Label(ctx context.Context, req LabelRequest) (Asset, error) {
 // Rename changes the record alone, so the volume may be held, and its holders keep their names and paths.
 // A name that is taken gives volume.ErrConflict. Repeating the last rename of an asset succeeds.
 func (m *Manager) Rename(ctx context.Context, kind AssetKind, from, to string) (Asset, error) {
-	renamed, err := m.provisioner.edit(ctx, func(p *provisioner) (*asset, error) { return p.renameLocked(record.Kind(kind), from, to) })
+	renamed, err := m.assets.edit(ctx, func(t *assetTable) (*asset, error) { return t.renameLocked(record.Kind(kind), from, to) })
 	return renamed, opError("rename", from, err)
 }
 
-func (p *provisioner) renameLocked(kind record.Kind, from, to string) (*asset, error) {
+func (t *assetTable) renameLocked(kind record.Kind, from, to string) (*asset, error) {
 	if err := checkAssetName(kind, to); err != nil {
 		return nil, err
 	}
-	taken := p.assets[record.AssetName(kind, to)]
-	a, err := p.findEditableLocked(kind, from)
+	taken := t.assets[record.AssetName(kind, to)]
+	a, err := t.findEditableLocked(kind, from)
 	switch {
 	case errors.Is(err, volume.ErrNotFound) && taken != nil && taken.FormerName == from:
 		return taken, nil
@@ -64,35 +64,35 @@ func (p *provisioner) renameLocked(kind record.Kind, from, to string) (*asset, e
 		return nil, verdict.Refusef(volume.ErrConflict, "a %s named %q exists; choose another name", taken.Kind, to)
 	}
 	if a.Kind != record.KindVolume { // a restore knows its snapshot by name
-		if err := p.checkNotNeededLocked(a); err != nil {
+		if err := t.checkNotNeededLocked(a); err != nil {
 			return nil, err
 		}
 	}
 	a.FormerName = from
 	a.Rotated = false // it has been named by hand
-	p.moveLocked(move{a, to})
+	t.moveLocked(move{a, to})
 	return a, nil
 }
 
 // edit runs change under mu, and returns the asset once what it has saved is on disk.
-func (p *provisioner) edit(ctx context.Context, change func(*provisioner) (*asset, error)) (Asset, error) {
-	if err := p.checkOpen(ctx); err != nil {
+func (t *assetTable) edit(ctx context.Context, change func(*assetTable) (*asset, error)) (Asset, error) {
+	if err := t.checkOpen(ctx); err != nil {
 		return Asset{}, err
 	}
-	p.mu.Lock()
-	a, err := change(p)
-	p.mu.Unlock()
+	t.mu.Lock()
+	a, err := change(t)
+	t.mu.Unlock()
 	if err != nil {
 		return Asset{}, err
 	}
-	if err := p.db.Wait(ctx, p.read(a).ticket); err != nil {
+	if err := t.db.Wait(ctx, t.read(a).ticket); err != nil {
 		return Asset{}, err
 	}
-	return p.describe(a), nil
+	return t.describe(a), nil
 }
 
-func (p *provisioner) findEditableLocked(kind record.Kind, name string) (*asset, error) {
-	a, err := p.findLocked(kind, name)
+func (t *assetTable) findEditableLocked(kind record.Kind, name string) (*asset, error) {
+	a, err := t.findLocked(kind, name)
 	switch {
 	case err != nil:
 		return nil, err

@@ -22,6 +22,7 @@ import (
 type Manager struct {
 	*env
 	volumes     *volumeTable
+	assets      *assetTable
 	provisioner *provisioner
 
 	closeOnce sync.Once
@@ -96,7 +97,8 @@ func open(cfg Config) (*Manager, error) {
 		lifetime: tasks.lifetime,
 	}
 	volumes := newVolumeTable(db, cfg.now, stored)
-	return &Manager{env: e, volumes: volumes, provisioner: newProvisioner(e, volumes, stored.Assets)}, nil
+	assets := newAssetTable(e, volumes, stored.Assets)
+	return &Manager{env: e, volumes: volumes, assets: assets, provisioner: &provisioner{env: e, volumes: volumes, table: assets}}, nil
 }
 
 // makeRoot resolves the root once, so that its paths compare equal to the kernel's.

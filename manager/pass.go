@@ -87,7 +87,7 @@ func (p *pass) reconcile(ctx context.Context, match func(schedule) bool) {
 	all := p.volumeVisits(ctx, func(v *volumeEntry) bool {
 		return hasRecord(v) && match(v.scheduleLocked(m.cfg.GracePeriod))
 	}, m.reconcileVolume)
-	for a, s := range m.provisioner.schedules() {
+	for a, s := range m.assets.schedules() {
 		if match(s) && !s.expires {
 			all[a.Plugin] = append(all[a.Plugin], func() { p.visitAsset(ctx, a) })
 		}
@@ -105,7 +105,7 @@ func (p *pass) deleteExpired(ctx context.Context) {
 // startDeletes starts deleting the assets that expire, and whose schedule matches.
 func (p *pass) startDeletes(ctx context.Context, match func(schedule) bool) {
 	all := visits{}
-	for a, s := range p.m.provisioner.schedules() {
+	for a, s := range p.m.assets.schedules() {
 		if s.expires && !s.busy && match(s) {
 			all[a.Plugin] = append(all[a.Plugin], func() { p.visitExpired(ctx, a) })
 		}
@@ -115,7 +115,7 @@ func (p *pass) startDeletes(ctx context.Context, match func(schedule) bool) {
 
 func (p *pass) visitExpired(ctx context.Context, a *asset) {
 	deleted, err := p.m.deleteExpired(ctx, a)
-	rec := p.m.provisioner.read(a)
+	rec := p.m.assets.read(a)
 	if err != nil {
 		p.fail(fmt.Errorf("%s %q: %w", rec.Plugin, rec.Name, err))
 	}
@@ -174,7 +174,7 @@ func (p *pass) visitAsset(ctx context.Context, a *asset) {
 		return
 	}
 	if err := p.m.provisioner.runOperation(t, a, false); err != nil {
-		p.fail(fmt.Errorf("%s %q: %w", a.Plugin, p.m.provisioner.read(a).Name, err))
+		p.fail(fmt.Errorf("%s %q: %w", a.Plugin, p.m.assets.read(a).Name, err))
 	}
 }
 
@@ -244,7 +244,7 @@ func (p *pass) finish(ctx context.Context, op string) (Report, error) {
 		Released:   slices.SortedFunc(slices.Values(p.report.Released), compareHolders),
 		Deleted:    slices.Sorted(slices.Values(p.report.Deleted)),
 		Leftovers:  slices.Sorted(slices.Values(p.report.Leftovers)),
-		Unfinished: p.m.provisioner.list(func(a *asset) bool { return a.Phase != record.Ready && a.callers == 0 }),
+		Unfinished: p.m.assets.list(func(a *asset) bool { return a.Phase != record.Ready && a.callers == 0 }),
 		Remaining: p.m.volumeStatuses(nil, func(v *volumeEntry) bool {
 			return v.Damaged || v.scheduleLocked(p.m.cfg.GracePeriod).needed
 		}),

@@ -14,14 +14,20 @@ import (
 )
 
 // preflight makes the checks on a newcomer that need I/O, before anything is recorded.
-// A holder that exists has passed them, and keeps its place even if its class has changed.
-func (m *Manager) preflight(ctx context.Context, req *acquireRequest) error {
-	if h := m.volumes.pinHolder(req.id); h != nil {
-		m.volumes.unpin(h.volume)
+type preflight struct {
+	*env
+	volumes     *volumeTable
+	provisioner *provisioner
+}
+
+// check passes a holder that exists, which keeps its place even if its class has changed.
+func (p preflight) check(ctx context.Context, req *acquireRequest) error {
+	if h := p.volumes.pinHolder(req.id); h != nil {
+		p.volumes.unpin(h.volume)
 		return nil
 	}
 	// A target that is there already belongs to a holder that lost its record, and whose workload may be running.
-	info, err := m.root.Inspect(req.target)
+	info, err := p.root.Inspect(req.target)
 	if err != nil {
 		return verdict.NoEffect(err)
 	}
@@ -30,14 +36,14 @@ func (m *Manager) preflight(ctx context.Context, req *acquireRequest) error {
 		return nil
 	}
 	if isExclusive(req.usage.Spec) {
-		if err := m.checkNoUnknownHolder(req.key); err != nil {
+		if err := p.checkNoUnknownHolder(req.key); err != nil {
 			return err
 		}
 	}
-	if err := m.checkClass(ctx, req); err != nil {
+	if err := p.checkClass(ctx, req); err != nil {
 		return err
 	}
-	return m.checkNode(ctx, req)
+	return p.checkNode(ctx, req)
 }
 
 func targetInPlace(target mount.Info, usage *record.Usage) bool {
@@ -45,60 +51,60 @@ func targetInPlace(target mount.Info, usage *record.Usage) bool {
 }
 
 // checkNoUnknownHolder refuses a volume for one workload while a holder that lost its record may have it.
-func (m *Manager) checkNoUnknownHolder(key string) error {
-	v := m.volumes.pin(key)
-	defer m.volumes.unpin(v)
-	entries, err := m.root.List(record.VolumeDir(key))
+func (p preflight) checkNoUnknownHolder(key string) error {
+	v := p.volumes.pin(key)
+	defer p.volumes.unpin(v)
+	entries, err := p.root.List(record.VolumeDir(key))
 	if err != nil {
 		return volume.Postpone(err)
 	}
-	known := m.volumes.paths(v)
+	known := p.volumes.paths(v)
 	for _, path := range entries {
 		_, isFormer := known.former[path]
 		if isFormer || known.current[path] {
 			continue
 		}
-		info, err := m.root.Inspect(path)
+		info, err := p.root.Inspect(path)
 		if err != nil {
 			return verdict.NoEffect(err)
 		}
-		admittedMeanwhile := m.volumes.paths(v).current[path]
+		admittedMeanwhile := p.volumes.paths(v).current[path]
 		if kernel.ShowsVolume(info) && !admittedMeanwhile {
 			return verdict.Refusef(volume.ErrConflict,
-				"the volume admits one workload, and %q belongs to no known holder; acquire that holder again first, or unmount it", m.root.Abs(path))
+				"the volume admits one workload, and %q belongs to no known holder; acquire that holder again first, or unmount it", p.root.Abs(path))
 		}
 	}
 	return nil
 }
 
 // checkClass refuses a new holder what its volume's class forbids.
-func (m *Manager) checkClass(ctx context.Context, req *acquireRequest) error {
+func (p preflight) checkClass(ctx context.Context, req *acquireRequest) error {
 	if req.usage.Spec.Class == "" {
 		return nil
 	}
-	class, err := m.provisioner.classOf(ctx, req.key, req.usage)
+	class, err := p.provisioner.classOf(ctx, req.key, req.usage)
 	if errors.Is(err, capability.ErrUnknownClass) {
 		return nil // static volumes often name a class that is defined nowhere
 	}
 	if err != nil {
 		return err
 	}
-	return m.allow(ctx, class, featuresToUse(req.usage.Spec)...)
+	return p.allow(ctx, class, featuresToUse(req.usage.Spec)...)
 }
 
 // checkNode checks that a volume can be reached from this node, and notes the node's limit for admission.
-func (m *Manager) checkNode(ctx context.Context, req *acquireRequest) error {
-	if req.usage.Traits.Ephemeral || m.volumes.readKey(req.key).state.isUp() {
+func (p preflight) checkNode(ctx context.Context, req *acquireRequest) error {
+	if req.usage.Traits.Ephemeral || p.volumes.readKey(req.key).state.isUp() {
 		return nil
 	}
 	places := req.usage.Spec.Topology
-	node, err := m.nodeInfo(ctx, req.usage.Plugin)
+	node, err := p.nodeInfo(ctx, req.usage.Plugin)
 	// A driver that never describes its node can still serve volumes that are reachable from everywhere.
 	if err != nil && (volume.Retryable(err) || len(places) > 0) {
 		return err
 	}
 	req.maxVolumes = node.MaxVolumes
-	if err := m.checkReachable(places, node.Topology); err != nil {
+	if err := p.checkReachable(places, node.Topology); err != nil {
 		return verdict.Refusef(volume.ErrConflict, "%v; run the workload where the volume is", err)
 	}
 	return nil

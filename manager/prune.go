@@ -21,7 +21,7 @@ func (m *Manager) Prune(ctx context.Context, alive func(ctx context.Context, wor
 	}
 	p := newPass(m, m.cfg.ProbeTimeout)
 	workloads, began := m.volumes.workloads()
-	workloads = append(workloads, m.provisioner.workloads()...)
+	workloads = append(workloads, m.assets.workloads()...)
 	slices.Sort(workloads)
 	for _, workload := range slices.Compact(workloads) {
 		if m.checkOpen(ctx) != nil {
@@ -33,7 +33,7 @@ func (m *Manager) Prune(ctx context.Context, alive func(ctx context.Context, wor
 			p.fail(fmt.Errorf("keeping workload %q: %w", workload, err))
 		case !isAlive:
 			if !m.volumes.acquiredSince(workload, began) {
-				m.provisioner.orphan(workload, began)
+				m.assets.orphan(workload, began)
 			}
 			m.volumes.releaseDead(workload, began)
 		}

@@ -44,7 +44,7 @@ func (m *Manager) reconcileVolume(op *operation) error {
 		op.recordResult(nil, err)
 		errs = append(errs, err)
 	}
-	errs = append(errs, expansion{op: op, assets: m.provisioner}.resume())
+	errs = append(errs, expansion{op: op, assets: m.assets}.resume())
 	err := errors.Join(errs...)
 	if err == nil {
 		m.volumes.expireFormer(v, now)

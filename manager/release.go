@@ -43,7 +43,7 @@ func (m *Manager) releaseWorkload(ctx context.Context, workload string, opts rel
 	if m.closed() {
 		return volume.Refuse(ErrClosed)
 	}
-	orphans := m.provisioner.orphan(workload, math.MaxUint64)
+	orphans := m.assets.orphan(workload, math.MaxUint64)
 	if err := m.release(ctx, record.HolderID{Workload: workload}, opts.force); err != nil {
 		return err
 	}

@@ -20,11 +20,11 @@ type Retained struct {
 
 // Retained lists what deletes have left behind, oldest first, until it is adopted or dismissed.
 func (m *Manager) Retained() []Retained {
-	p := m.provisioner
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	t := m.assets
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	list := []Retained{} // in JSON, never null
-	for _, rec := range p.retained {
+	for _, rec := range t.retained {
 		list = append(list, Retained{Asset: describeAsset(&rec), Deleted: rec.RetainedAt, Reason: rec.RetainedBecause})
 	}
 	slices.SortFunc(list, func(a, b Retained) int { return cmp.Or(a.Deleted.Compare(b.Deleted), cmp.Compare(a.Handle, b.Handle)) })
@@ -37,29 +37,29 @@ func (m *Manager) Dismiss(ctx context.Context, driver, handle string) (bool, err
 	if err := m.checkOpen(ctx); err != nil {
 		return false, opError("dismiss", handle, err)
 	}
-	ticket := m.provisioner.dismiss(driver, handle)
+	ticket := m.assets.dismiss(driver, handle)
 	return ticket != 0, opError("dismiss", handle, m.db.Wait(ctx, ticket))
 }
 
-func (p *provisioner) dismiss(driver, handle string) record.Ticket {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (t *assetTable) dismiss(driver, handle string) record.Ticket {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	var changes []record.Change
-	for name, rec := range p.retained {
+	for name, rec := range t.retained {
 		if rec.Handle == handle && (driver == "" || driver == rec.Plugin) {
-			delete(p.retained, name)
+			delete(t.retained, name)
 			changes = append(changes, record.SetAsset(name, nil))
 		}
 	}
 	if len(changes) == 0 {
 		return 0
 	}
-	return p.db.Write(changes...)
+	return t.db.Write(changes...)
 }
 
 // retainLocked notes that a's data stays. Its record is queued before that of the delete, which therefore
 // never reaches the disk without it, and is not waited for, as on a full disk its second copy may find no room.
-func (p *provisioner) retainLocked(a *asset, reason string) {
+func (t *assetTable) retainLocked(a *asset, reason string) {
 	a.kept = &Kept{Driver: a.Plugin, Handle: a.Handle, Key: a.Key, Reason: reason}
 	if a.Handle == "" {
 		return
@@ -68,16 +68,16 @@ func (p *provisioner) retainLocked(a *asset, reason string) {
 	rec.Phase = record.Retained
 	rec.Name = cmp.Or(rec.Replaces, rec.Name)
 	rec.Retry = nil
-	rec.RetainedAt = p.cfg.now()
+	rec.RetainedAt = t.cfg.now()
 	rec.RetainedBecause = reason
-	p.retained[rec.StoredName()] = rec
-	p.db.Write(record.SetAsset(rec.StoredName(), &rec))
+	t.retained[rec.StoredName()] = rec
+	t.db.Write(record.SetAsset(rec.StoredName(), &rec))
 }
 
 // findRetained returns the record that a volume had when it was deleted.
-func (p *provisioner) findRetained(plugin, handle string) (record.Asset, bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	rec, found := p.retained[record.RetainedName(record.KindVolume, plugin, handle)]
+func (t *assetTable) findRetained(plugin, handle string) (record.Asset, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	rec, found := t.retained[record.RetainedName(record.KindVolume, plugin, handle)]
 	return rec, found
 }

@@ -32,11 +32,11 @@ func (m *Manager) rollback(ctx context.Context, name, snapshot string) (Asset, e
 	if _, err := m.Volume(name); err != nil {
 		return Asset{}, err
 	}
-	old := p.lookUp(record.KindVolume, name)
+	old := m.assets.lookUp(record.KindVolume, name)
 	if old == nil {
 		return Asset{}, errDeletedMeanwhile
 	}
-	before := p.read(old).Asset
+	before := m.assets.read(old).Asset
 	m.finishReleasesBeforeDelete(ctx, before.VolumeKey)
 	if err := m.volumes.checkUnused(before.VolumeKey); err != nil {
 		return Asset{}, err
@@ -59,12 +59,12 @@ func (m *Manager) rollback(ctx context.Context, name, snapshot string) (Asset, e
 	if err != nil {
 		return Asset{}, err
 	}
-	standIn := p.lookUp(record.KindVolume, standInName)
+	standIn := m.assets.lookUp(record.KindVolume, standInName)
 	if standIn == nil {
 		return Asset{}, errDeletedMeanwhile
 	}
 
-	rolledBack, err := p.edit(ctx, func(p *provisioner) (*asset, error) { return standIn, p.swapLocked(old, standIn, before.Spec.Capacity) })
+	rolledBack, err := m.assets.edit(ctx, func(t *assetTable) (*asset, error) { return standIn, t.swapLocked(old, standIn, before.Spec.Capacity) })
 	switch {
 	case err == nil:
 		m.discard(ctx, old)
@@ -84,7 +84,7 @@ func (m *Manager) discard(ctx context.Context, a *asset) {
 // rollbackSource finds a snapshot of the volume. For a group it finds the volume's own member.
 func (p *provisioner) rollbackSource(ctx context.Context, v *record.Asset, snapshot string) (*contentSource, error) {
 	isOwn := func(key string) bool { return slices.Contains(v.VolumeKeys(), key) }
-	if group, exists := p.find(record.KindSnapshot, snapshot); exists && group.Kind == record.KindGroupSnapshot {
+	if group, exists := p.table.find(record.KindSnapshot, snapshot); exists && group.Kind == record.KindGroupSnapshot {
 		snapshot = fmt.Sprintf("%s/%d", snapshot, max(slices.IndexFunc(group.SourceKeys, isOwn), 0))
 	}
 	source, err := p.snapshotSource(ctx, snapshot)

@@ -29,7 +29,7 @@ func (m *Manager) RotateSnapshots(ctx context.Context, req SnapshotRequest, keep
 	case req.Volume == nil || req.Name != "" || len(req.Group) > 0:
 		return Rotation{}, opError("snapshot", specName(req.Volume), verdict.Invalidf("give one volume, and no name: the snapshot is named by its time"))
 	}
-	req.Name = m.provisioner.timedName(specName(req.Volume))
+	req.Name = m.assets.timedName(specName(req.Volume))
 	if _, err := m.createSnapshot(ctx, req, true); err != nil {
 		return Rotation{}, err
 	}
@@ -39,8 +39,8 @@ func (m *Manager) RotateSnapshots(ctx context.Context, req SnapshotRequest, keep
 	}
 	rotation := Rotation{Asset: made}
 	var errs []error
-	for _, a := range m.provisioner.rotatedOut(req.Name, keep) {
-		name := m.provisioner.read(a).Name
+	for _, a := range m.assets.rotatedOut(req.Name, keep) {
+		name := m.assets.read(a).Name
 		if err := m.provisioner.delete(ctx, a, false); err != nil {
 			errs = append(errs, opError("delete snapshot", name, err))
 			continue
@@ -51,39 +51,39 @@ func (m *Manager) RotateSnapshots(ctx context.Context, req SnapshotRequest, keep
 }
 
 // timedName returns a name that no snapshot has, and that it never returns twice.
-func (p *provisioner) timedName(volumeName string) string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (t *assetTable) timedName(volumeName string) string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	stem := fmt.Sprintf("%.128s", strings.ReplaceAll(volumeName, "/", "-"))
-	at := p.cfg.now().UTC().Truncate(time.Millisecond)
+	at := t.cfg.now().UTC().Truncate(time.Millisecond)
 	for {
 		name := stem + at.Format("-20060102-150405.000")
-		if at.After(p.lastTimedName) && p.assets[record.AssetName(record.KindSnapshot, name)] == nil {
-			p.lastTimedName = at
+		if at.After(t.lastTimedName) && t.assets[record.AssetName(record.KindSnapshot, name)] == nil {
+			t.lastTimedName = at
 			return name
 		}
 		at = at.Add(time.Millisecond)
-		if at.Before(p.lastTimedName) { // the clock was set back
-			at = p.lastTimedName
+		if at.Before(t.lastTimedName) { // the clock was set back
+			at = t.lastTimedName
 		}
 	}
 }
 
 // rotatedOut returns the snapshots that the one just taken pushes out, oldest first. Only those that are ready count as kept.
-func (p *provisioner) rotatedOut(newest string, keep int) []*asset {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	made := p.assets[record.AssetName(record.KindSnapshot, newest)]
+func (t *assetTable) rotatedOut(newest string, keep int) []*asset {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	made := t.assets[record.AssetName(record.KindSnapshot, newest)]
 	if made == nil || len(made.SourceKeys) == 0 {
 		return nil
 	}
 	keys := made.SourceKeys
-	if source := p.byLineage[keys[0]]; source != nil {
+	if source := t.byLineage[keys[0]]; source != nil {
 		keys = source.VolumeKeys()
 	}
 	kept := 1 // the newest, whatever the clock says of it
 	var out []*asset
-	for _, a := range slices.Backward(p.snapshotsOfLocked(keys)) {
+	for _, a := range slices.Backward(t.snapshotsOfLocked(keys)) {
 		switch {
 		case a == made || !a.Rotated:
 		case kept >= keep:

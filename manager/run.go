@@ -38,14 +38,15 @@ func (m *Manager) Run(ctx context.Context, interval time.Duration) {
 		}
 		p.startDeletes(ctx, func(s schedule) bool { return s.isDue(now) })
 
-		next := m.nextDue(nextCheck)
+		next := p.nextDue(nextCheck)
 		sleep(ctx, min(minPause, interval), nil)
 		sleep(ctx, next.Sub(m.cfg.now()), m.events.wake)
 	}
 }
 
 // nextDue returns when work is next due, or latest if that comes first.
-func (m *Manager) nextDue(latest time.Time) time.Time {
+func (p *pass) nextDue(latest time.Time) time.Time {
+	m := p.m
 	next := schedule{needed: true, at: latest}
 	note := func(s schedule) {
 		if s.needed {
@@ -53,7 +54,7 @@ func (m *Manager) nextDue(latest time.Time) time.Time {
 		}
 	}
 	m.volumes.each(func(v *volumeEntry) { note(v.scheduleLocked(m.cfg.GracePeriod)) })
-	for _, s := range m.provisioner.schedules() {
+	for _, s := range m.assets.schedules() {
 		note(s)
 	}
 	return next.at

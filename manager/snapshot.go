@@ -63,7 +63,7 @@ func (m *Manager) createSnapshot(ctx context.Context, req SnapshotRequest, rotat
 		class:  req.Class,
 		digest: record.Digest(identities...),
 		differs: func(rec *record.Asset) string {
-			if req.Volume != nil && m.provisioner.isOfLocked(rec, req.Volume) {
+			if req.Volume != nil && m.assets.isOfLocked(rec, req.Volume) {
 				return ""
 			}
 			return "for another request; choose another name"
@@ -82,16 +82,18 @@ func (m *Manager) createSnapshot(ctx context.Context, req SnapshotRequest, rotat
 }
 
 // isOfLocked reports whether a snapshot is of the created volume that spec names, as it was before a rollback.
-func (p *provisioner) isOfLocked(snapshot *record.Asset, spec *volume.Spec) bool {
+func (t *assetTable) isOfLocked(snapshot *record.Asset, spec *volume.Spec) bool {
 	if snapshot.Kind != record.KindSnapshot {
 		return false
 	}
-	source := p.byLineage[snapshot.SourceKeys[0]]
+	source := t.byLineage[snapshot.SourceKeys[0]]
 	return source != nil && source.Spec.Driver == spec.Driver && source.Handle == spec.Handle
 }
 
 // describeSnapshot describes rec, which was read a moment ago, with the present names of its sources.
-func (p *provisioner) describeSnapshot(rec record.Asset) Asset { return p.describe(&asset{Asset: rec}) }
+func (p *provisioner) describeSnapshot(rec record.Asset) Asset {
+	return p.table.describe(&asset{Asset: rec})
+}
 
 // volumes checks the request, and returns what is to be snapshotted.
 func (req SnapshotRequest) volumes() (record.Kind, []*volume.Spec, error) {
@@ -128,7 +130,7 @@ func (p *provisioner) pollSnapshot(ctx context.Context, name string) (record.Ass
 	if err := p.checkOpen(ctx); err != nil {
 		return record.Asset{}, err
 	}
-	a, err := p.joinSnapshot(name)
+	a, err := p.table.joinSnapshot(name)
 	if err != nil {
 		return record.Asset{}, err
 	}
@@ -157,9 +159,9 @@ func (p *provisioner) planSnapshot(ctx context.Context, kind record.Kind, req Sn
 			return rec, verdict.Invalidf("volume %q is in the group twice", spec.Handle)
 		}
 		rec.Plugin = source.usage.Plugin
-		rec.Sources = append(rec.Sources, p.withKnownSize(source.key, source.usage.Spec))
+		rec.Sources = append(rec.Sources, p.table.withKnownSize(source.key, source.usage.Spec))
 		rec.SourceKeys = append(rec.SourceKeys, source.key)
-		rec.SourceClasses = append(rec.SourceClasses, p.recordedClass(source.key))
+		rec.SourceClasses = append(rec.SourceClasses, p.table.recordedClass(source.key))
 	}
 
 	class, err := findClass(req.Class, rec.Plugin)

@@ -49,12 +49,12 @@ func (p *provisioner) findSource(ctx context.Context, req CreateRequest) (*conte
 	if err != nil {
 		return nil, err
 	}
-	spec := p.withKnownSize(key, usage.Spec)
+	spec := p.table.withKnownSize(key, usage.Spec)
 	return &contentSource{
 		plugin:     usage.Plugin,
 		content:    volume.Source{Volume: spec.Handle},
 		spec:       spec,
-		class:      p.recordedClass(key),
+		class:      p.table.recordedClass(key),
 		size:       spec.Capacity,
 		minRequest: spec.Capacity,
 		volumeKey:  key,
@@ -81,7 +81,7 @@ func (p *provisioner) snapshotSource(ctx context.Context, name string) (*content
 		}
 		memberName = name
 	}
-	class := p.recordedClass(rec.SourceKeys[i])
+	class := p.table.recordedClass(rec.SourceKeys[i])
 	if i < len(rec.SourceClasses) {
 		class = rec.SourceClasses[i]
 	}

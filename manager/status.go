@@ -100,7 +100,7 @@ func (m *Manager) status(faults map[*holder]*retry.State) Status {
 	s.Volumes = append(s.Volumes, m.volumeStatuses(faults, func(v *volumeEntry) bool {
 		return len(v.holders) > 0 || v.scheduleLocked(m.cfg.GracePeriod).needed
 	})...)
-	s.Assets = m.provisioner.list(func(*asset) bool { return true })
+	s.Assets = m.assets.list(func(*asset) bool { return true })
 	for _, leftover := range m.volumes.leftoverPaths() {
 		s.Leftovers = append(s.Leftovers, m.root.Abs(leftover))
 	}
