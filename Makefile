@@ -10,7 +10,7 @@ test:
 race:
 	CGO_ENABLED=1 go test -race -shuffle=on ./...
 
-# 24,000 random histories of the manager: 4,000 of each of the five mixes. Another SEED gives others.
+# 24,000 random histories of the manager: 4,000 of each of the six mixes. Another SEED gives others.
 SEED ?= 1
 model:
 	go test ./manager -run '^TestModel$$' -v -timeout 30m -rapid.checks=4000 -rapid.seed=$(SEED)
