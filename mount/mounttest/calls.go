@@ -3,6 +3,8 @@ package mounttest
 import (
 	"context"
 	"slices"
+
+	"github.com/volkit/volkit/mount"
 )
 
 // maxCalls keeps a fake that serves a benchmark, or a long run, from growing without end.
@@ -19,6 +21,8 @@ type Call struct {
 	// Options are those of a Mount, as they were given.
 	Options  []string
 	ReadOnly bool
+	Flags    mount.Flags
+	IDMap    mount.IDMap
 	Lazy     bool
 	// Err is what the call returned.
 	Err error

@@ -13,11 +13,11 @@ func TestCallsAndOptions(t *testing.T) {
 	fake := mounttest.New(t)
 	r := newRig(t, fake, "a", "b")
 	r.NoError(r.tmpfs("a", "size=1m,noexec", "mode=700"))
-	r.NoError(r.bind("a", "b", true))
+	r.NoError(fake.Bind(t.Context(), mount.BindRequest{Source: r.at("a"), Target: r.at("b"), ReadOnly: true, Flags: mount.NoDev}))
 	r.NoError(r.write("a/f", "not recorded"))
 	options, err := fake.Options(r.at("b"))
 	r.NoError(err)
-	r.Equal([]string{"ro", "noexec", "size=1m", "mode=700"}, options)
+	r.Equal([]string{"ro", "nodev", "noexec", "size=1m", "mode=700"}, options)
 	_, err = fake.Options(fake.Dir())
 	r.ErrorIs(err, fs.ErrInvalid)
 
@@ -26,7 +26,7 @@ func TestCallsAndOptions(t *testing.T) {
 	r.ErrorIs(failure, syscall.EIO)
 	r.Equal([]mounttest.Call{
 		{Op: mounttest.OpMount, Path: r.at("a"), Source: "scratch", FSType: "tmpfs", Options: []string{"size=1m,noexec", "mode=700"}},
-		{Op: mounttest.OpBind, Path: r.at("b"), Source: r.at("a"), ReadOnly: true},
+		{Op: mounttest.OpBind, Path: r.at("b"), Source: r.at("a"), ReadOnly: true, Flags: mount.NoDev},
 		{Op: mounttest.OpUnmount, Path: r.at("b"), Err: failure},
 	}, fake.Calls())
 	r.Len(fake.Calls(mounttest.OpBind), 1)

@@ -154,7 +154,7 @@ func (f *Fake) mountPoint(path string, kind mount.Kind) (place, error) {
 
 // Bind implements mount.Mounter. It notes an ID map, and changes no owner.
 func (f *Fake) Bind(ctx context.Context, req mount.BindRequest) error {
-	call := Call{Op: OpBind, Path: req.Target, Source: req.Source, SubPath: req.SubPath, ReadOnly: req.ReadOnly}
+	call := Call{Op: OpBind, Path: req.Target, Source: req.Source, SubPath: req.SubPath, ReadOnly: req.ReadOnly, Flags: req.Flags, IDMap: req.IDMap}
 	return f.answer(ctx, call, func() error {
 		if err := req.IDMap.Validate(); err != nil {
 			return err
