@@ -6,7 +6,7 @@ import "github.com/volkit/volkit/volume"
 // Progress. It serves a caller of RotateSnapshots or Rollback, who does not know the name of what is being made.
 func (m *Manager) CopiesOf(name string) []Asset {
 	var running []Asset
-	for _, made := range m.provisioner.unfinishedOf(name) {
+	for _, made := range m.assets.unfinishedOf(name) {
 		now, err := m.Asset(made.Kind, made.Name)
 		if err == nil && now.Progress != (volume.Progress{}) {
 			running = append(running, now)
@@ -16,15 +16,15 @@ func (m *Manager) CopiesOf(name string) []Asset {
 }
 
 // unfinishedOf returns the snapshots of a volume that are not ready, and its stand-ins.
-func (p *provisioner) unfinishedOf(name string) []Asset {
+func (t *assetTable) unfinishedOf(name string) []Asset {
 	if name == "" {
 		return nil
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	var found []Asset
-	for a := range p.unfinished {
-		described := p.describeLocked(a)
+	for a := range t.unfinished {
+		described := t.describeLocked(a)
 		if a.Replaces == name || described.SourceName == name {
 			found = append(found, described)
 		}
