@@ -126,7 +126,7 @@ func (n *Node) watch(ctx context.Context, dir string, synced func()) error {
 		}
 		return func() {}, n.refresh()
 	}
-	return prober.New(prober.Config{Dir: dir, Logger: n.log()}).ProbeAndSync(ctx, remember, synced)
+	return prober.New(prober.Config{Dir: dir, Logger: n.log(), Options: n.cfg.DriverOptions}).ProbeAndSync(ctx, remember, synced)
 }
 
 func (n *Node) routes() *http.ServeMux {

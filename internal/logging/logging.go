@@ -4,6 +4,8 @@ package logging
 import (
 	"context"
 	"log/slog"
+	"maps"
+	"slices"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
@@ -15,30 +17,50 @@ func Choose(logger *zap.Logger, fallback *slog.Logger) *zap.Logger {
 	case logger != nil:
 		return logger
 	case fallback != nil:
-		return zap.New(newCore(fallback.Handler()))
+		return zap.New(slogCore{fallback.Handler()})
 	}
 	return zap.NewNop()
 }
 
-// newCore writes to handler through [slog.NewLogLogger]. That takes lines of one level,
-// so each level has a core, and an entry's name and fields are part of its message.
-func newCore(handler slog.Handler) zapcore.Core {
-	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{
-		NameKey:          "logger",
-		MessageKey:       "msg",
-		ConsoleSeparator: " ",
-		EncodeDuration:   zapcore.StringDurationEncoder,
-		EncodeTime:       zapcore.RFC3339NanoTimeEncoder,
-	})
-	var cores []zapcore.Core
-	for _, level := range []slog.Level{slog.LevelDebug, slog.LevelInfo, slog.LevelWarn, slog.LevelError} {
-		enabled := zap.LevelEnablerFunc(func(l zapcore.Level) bool {
-			return slogLevel(l) == level && handler.Enabled(context.Background(), level)
-		})
-		lines := slog.NewLogLogger(handler, level).Writer()
-		cores = append(cores, zapcore.NewCore(encoder, zapcore.AddSync(lines), enabled))
+// slogCore hands zap's entries to a slog handler. zap's own bridge, zapslog, leads only the other way.
+type slogCore struct{ handler slog.Handler }
+
+func (c slogCore) Enabled(level zapcore.Level) bool {
+	return c.handler.Enabled(context.Background(), slogLevel(level))
+}
+
+func (c slogCore) With(fields []zapcore.Field) zapcore.Core {
+	return slogCore{c.handler.WithAttrs(attributes(fields))}
+}
+
+func (c slogCore) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
+	if c.Enabled(entry.Level) {
+		return checked.AddCore(entry, c)
 	}
-	return zapcore.NewTee(cores...)
+	return checked
+}
+
+func (c slogCore) Write(entry zapcore.Entry, fields []zapcore.Field) error {
+	record := slog.NewRecord(entry.Time, slogLevel(entry.Level), entry.Message, 0)
+	if entry.LoggerName != "" {
+		record.AddAttrs(slog.String("logger", entry.LoggerName))
+	}
+	record.AddAttrs(attributes(fields)...)
+	return c.handler.Handle(context.Background(), record)
+}
+
+func (slogCore) Sync() error { return nil }
+
+func attributes(fields []zapcore.Field) []slog.Attr {
+	encoder := zapcore.NewMapObjectEncoder()
+	for _, field := range fields {
+		field.AddTo(encoder)
+	}
+	var attrs []slog.Attr
+	for _, key := range slices.Sorted(maps.Keys(encoder.Fields)) {
+		attrs = append(attrs, slog.Any(key, encoder.Fields[key]))
+	}
+	return attrs
 }
 
 func slogLevel(level zapcore.Level) slog.Level {

@@ -35,7 +35,7 @@ func TestEachEntryReachesSlogOnceAtItsLevel(t *testing.T) {
 	log.DPanic("e")
 
 	assert.Equal(t, `level=DEBUG msg=a app=agent
-level=INFO msg="plugin b {\"n\": 1, \"took\": \"1s\"}" app=agent
+level=INFO msg=b app=agent n=1 logger=plugin took=1s
 level=WARN msg=c app=agent
 level=ERROR msg=d app=agent
 level=ERROR msg=e app=agent

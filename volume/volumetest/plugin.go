@@ -114,7 +114,7 @@ func (p core) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 			}
 			fl.targets[fl.Path] = true
 			if !fl.halfway {
-				readOnly := req.IsReadOnly() || slices.Contains(req.Spec.MountOptions, "ro")
+				readOnly := req.IsReadOnly() || slices.Contains(mount.SplitOptions(req.Spec.MountOptions), "ro")
 				return mount.EnsureBind(fl.ctx, fl.host.Mounter, mount.BindRequest{Source: source, Target: fl.Path, ReadOnly: readOnly})
 			}
 			if err := os.Mkdir(fl.Path, 0o750); !errors.Is(err, fs.ErrExist) {
