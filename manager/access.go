@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"go.uber.org/zap"
-
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager/internal/kernel"
 	"github.com/volkit/volkit/manager/internal/record"
@@ -29,6 +27,9 @@ func (op *operation) enforceAccess(h *holder, target kernel.Resolved) error {
 	case method == view.InPlace:
 		return op.changeMounts(func(ctx context.Context, mounter mount.Mounter) error { return view.Restrict(ctx, mounter, target) })
 	case method == view.Bound:
+		if err := op.letUserIn(h); err != nil {
+			return err
+		}
 		return op.ensureView(h, view.Request{Access: access, Target: target, Path: op.root.Abs(h.ViewPath)})
 	}
 	return nil
@@ -56,6 +57,7 @@ func (op *operation) ensureView(h *holder, req view.Request) error {
 			return err
 		}
 	}
+	req.OwnerIfEmpty = op.ownerIfEmpty(h)
 	var after mount.Info
 	err = op.mountOver(h, h.ViewPath, func() error {
 		return op.changeMounts(func(ctx context.Context, mounter mount.Mounter) (err error) {
@@ -96,50 +98,6 @@ func (op *operation) checkSubPath(access record.Access, target, shown kernel.Res
 		return errSubPathReplaced
 	}
 	return nil
-}
-
-// groupForPlugin returns the FSGroup to send to a plugin that applies it by itself, and otherwise nil.
-func (op *operation) groupForPlugin(options record.Options) (*int64, error) {
-	if !options.HasGroup {
-		return nil, nil
-	}
-	node, err := op.nodeInfo(op.owner.Context(), op.usage.Plugin)
-	if err != nil || !node.MountGroup {
-		return nil, err
-	}
-	return new(options.Group), nil
-}
-
-// applyGroup gives the volume's files to h's group, unless the plugin does that or forbids it. The walk may take
-// long, so it has no step timeout and ends with its caller instead; a repeat passes over what is done.
-func (op *operation) applyGroup(h *holder, target kernel.Resolved) error {
-	options := op.options(h)
-	traits := op.usage.Traits
-	if !options.HasGroup || options.ReadOnly || target.Kind != mount.Directory {
-		return nil
-	}
-	if traits.KeepOwnership && traits.GroupIgnored == "" {
-		return nil
-	}
-	sentToPlugin, err := op.groupForPlugin(options)
-	if err != nil || sentToPlugin != nil {
-		return err
-	}
-	if traits.KeepOwnership {
-		op.warn("the group is not applied", h, zap.String("reason", traits.GroupIgnored))
-		op.update(h, func() { h.GroupIgnored = traits.GroupIgnored })
-		return nil
-	}
-
-	ctx, cancel := context.WithCancel(op.owner.Context())
-	defer cancel()
-	stop := context.AfterFunc(op.caller, cancel)
-	defer stop()
-	err = op.cfg.Mounter.SetGroup(ctx, mount.GroupRequest{Path: target.Path, GID: options.Group})
-	if err != nil && ctx.Err() == nil {
-		return volume.Postpone(fmt.Errorf("cannot give the volume to group %d: %w", options.Group, err))
-	}
-	return err
 }
 
 // labelForPlugin is the SELinux label that the plugin is to mount with, if it can.

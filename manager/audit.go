@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/manager/internal/grant"
 	"github.com/volkit/volkit/manager/internal/kernel"
 	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/manager/internal/retry"
@@ -70,6 +71,11 @@ func (op *operation) checkHolder(h *holder) error {
 	if !view.Enforces(shown.Info, access) {
 		return errViewLax
 	}
+	if access.HasUser {
+		if err := grant.Check(op.root.Dir, access.User); err != nil {
+			return err
+		}
+	}
 	return op.checkSubPath(access, target, shown)
 }
 
@@ -96,13 +102,15 @@ func (a auditor) checkBusyHolder(h *holder) error {
 // unexplainedPaths lists the paths under the root that no record explains.
 func (a auditor) unexplainedPaths() ([]string, error) {
 	dirs, err := a.root.List(record.VolumesDir)
-	var paths []string
+	suspects := a.suspectViews()
 	for _, dir := range dirs {
-		for _, suspect := range a.suspectPaths(dir) {
-			info, err := a.root.Inspect(suspect)
-			if err != nil || info.Kind != mount.Missing {
-				paths = append(paths, a.root.Abs(suspect))
-			}
+		suspects = append(suspects, a.suspectPaths(dir)...)
+	}
+	var paths []string
+	for _, suspect := range suspects {
+		info, err := a.root.Inspect(suspect)
+		if err != nil || info.Kind != mount.Missing {
+			paths = append(paths, a.root.Abs(suspect))
 		}
 	}
 	slices.Sort(paths)
@@ -119,5 +127,25 @@ func (a auditor) suspectPaths(dir string) []string {
 	}
 	entries, _ := a.root.List(dir) // it may have been released meanwhile
 	known := a.volumes.paths(v).current
+	return slices.DeleteFunc(entries, func(entry string) bool {
+		_, _, isNote := record.ParseUserNote(entry) // suspectViews has what it stands for
+		return known[entry] || isNote
+	})
+}
+
+// suspectViews is suspectPaths for the users' directories.
+func (a auditor) suspectViews() []string {
+	dirs, _ := a.root.List(record.UsersDir) // each of these may go with a release meanwhile
+	var entries []string
+	for _, dir := range dirs {
+		views, _ := a.root.List(dir)
+		entries = append(entries, views...)
+	}
+	known := map[string]bool{}
+	a.volumes.each(func(v *volumeEntry) {
+		for _, h := range v.holders {
+			known[h.ViewPath] = true
+		}
+	})
 	return slices.DeleteFunc(entries, func(entry string) bool { return known[entry] })
 }

@@ -87,6 +87,9 @@ func (op *forcedRelease) forceUnpublish() error {
 		if err := op.override(failure, h.ViewPath, h.Target); err != nil {
 			return err
 		}
+		if err := op.letUserGo(h); err != nil { // its note stays, so a sweep tries again
+			op.warn("the user's access is not taken back yet", h, zap.Error(err))
+		}
 		if op.usage.Traits.Unmounted { // the kernel cannot say otherwise
 			op.stillInUse = true
 		}

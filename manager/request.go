@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"path"
 	"regexp"
 	"slices"
@@ -16,6 +15,7 @@ import (
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager/internal/plugincall"
 	"github.com/volkit/volkit/manager/internal/record"
+	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -36,7 +36,14 @@ type Request struct {
 	NoExec bool
 	// FSGroup, if set, is a group that must be able to read and write the volume. The driver
 	// applies it if it offers to; otherwise the files are changed, unless the root matches already.
+	// With a SubPath, only the files there are changed.
 	FSGroup *int64
+	// User, if set, is the one ordinary user whose processes can reach the path. A volume or sub-path that is
+	// still empty is given to that user, unless it is read-only or its plugin keeps ownership, as for a host path.
+	User *User
+	// IDMap, if set, makes the path an ID-mapped mount for a workload in a user namespace with that map, and changes
+	// no file. User and FSGroup are ids as the host sees them, so they must be within its host range.
+	IDMap mount.IDMap
 	// SELinuxLabel is the label that the workload runs with, such as "system_u:object_r:container_file_t:s0:c1,c2".
 	SELinuxLabel string
 	// WorkloadInfo goes to drivers that ask for it. Its Name and UID default to Workload.
@@ -126,6 +133,14 @@ func optionsOf(req Request) record.Options {
 	options.NoSuid = req.NoSuid
 	options.NoDev = req.NoDev
 	options.NoExec = req.NoExec
+	options.IDMap = req.IDMap
+	if req.User != nil {
+		options.HasUser = true
+		options.User = record.User{UID: req.User.UID, GID: -1}
+		if req.User.GID != nil {
+			options.User.GID = *req.User.GID
+		}
+	}
 	if req.FSGroup != nil {
 		options.HasGroup = true
 		options.Group = *req.FSGroup
@@ -193,6 +208,7 @@ func validateRequest(req Request) error {
 		limit.Each("workload information", volume.MaxNameSize, info.Name, info.Namespace, info.UID, info.ServiceAccount),
 		validateAttachment(req.Attachment),
 		validateAccess(req),
+		validateOwnership(req),
 	)
 }
 
@@ -215,9 +231,6 @@ func checkName(what, name string) error {
 var validLabel = regexp.MustCompile(`^(\w[\w.-]*:){2}\w[\w.-]*(:[\w.,:-]+)?$`)
 
 func validateAccess(req Request) error {
-	if req.FSGroup != nil && (*req.FSGroup < 0 || *req.FSGroup >= math.MaxUint32) {
-		return fmt.Errorf("%d is not a group id", *req.FSGroup)
-	}
 	if label := req.SELinuxLabel; label != "" && (len(label) > volume.MaxNameSize || !validLabel.MatchString(label)) {
 		return errors.New("an SELinux label has the form user:role:type:level")
 	}

@@ -17,6 +17,9 @@ import (
 // takeSteps attaches, stages and publishes for h, and then applies h's own fsGroup and view. A step is skipped only if it is on record
 // as done in this boot and, where it left a mount, the kernel agrees. It undoes nothing: that is for repair.
 func (op *operation) takeSteps(h *holder) error {
+	if err := op.checkUserCanArrive(h); err != nil {
+		return err
+	}
 	v := op.volume
 	_, staged, err := op.isIntact(v.Staging, v.Stage)
 	if err != nil {
@@ -55,13 +58,20 @@ func (op *operation) takeSteps(h *holder) error {
 	}
 
 	// The group is for a workload that is about to start. Running holders with different groups would undo each other's.
-	if !published || !op.table.readHolder(h).inUse {
+	starting := !published || !op.table.readHolder(h).inUse
+	if starting {
 		if err := op.applyGroup(h, target); err != nil {
 			return err
 		}
 	}
+	viewBefore := h.View
 	if err := op.enforceAccess(h, target); err != nil {
 		return err
+	}
+	if starting || h.View.FileID != viewBefore.FileID { // the sub-path may have been made anew
+		if err := op.applyGroupToSubPath(h); err != nil {
+			return err
+		}
 	}
 	if published && op.usage.Traits.Republish {
 		return op.republish(h)

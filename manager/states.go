@@ -198,7 +198,7 @@ func (t *volumeTable) admitLocked(req *acquireRequest) *acquireCall {
 func (t *volumeTable) addHolderLocked(v *volumeEntry, req *acquireRequest) *holder {
 	h := &holder{volume: v, Holder: record.Holder{HolderID: req.id, Target: req.target}}
 	if view.Possible(req.options.Access) {
-		h.ViewPath = record.ViewPath(v.key, req.id)
+		h.ViewPath = record.ViewPath(v.key, req.id, req.options.Access)
 	}
 	state := holderAdmitted
 	if req.targetInPlace {

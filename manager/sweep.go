@@ -6,6 +6,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/manager/internal/kernel"
+	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/mount"
 )
 
@@ -35,6 +36,13 @@ func (op sweep) run() (strays, error) {
 		if known.current[path] {
 			continue
 		}
+		path, err := op.followUserNote(path)
+		if err != nil {
+			return found, err
+		}
+		if path == "" {
+			continue
+		}
 		info, err := op.root.Inspect(path)
 		if err != nil {
 			return found, err
@@ -52,6 +60,20 @@ func (op sweep) run() (strays, error) {
 		op.handleStray(path, info)
 	}
 	return found, nil
+}
+
+// followUserNote returns the stray that an unknown entry stands for: itself or, for a note, a user's view.
+// If that view is no longer mounted, it clears up after it and returns "".
+func (op sweep) followUserNote(entry string) (string, error) {
+	view, uid, isNote := record.ParseUserNote(entry)
+	if !isNote {
+		return entry, nil
+	}
+	info, err := op.root.Inspect(view)
+	if err != nil || info.Mounted {
+		return view, err
+	}
+	return "", op.clearUserView(entry, view, uid)
 }
 
 func (op sweep) undoLateMount(path string, info mount.Info) error {

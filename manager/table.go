@@ -337,7 +337,7 @@ func sortedHolders(holders iter.Seq[*holder]) []*holder {
 
 // volumePaths is what the records explain in a volume's directory.
 type volumePaths struct {
-	// current has the staging directory, and each holder's target and view.
+	// current has the staging directory, and each holder's target, view and note.
 	current map[string]bool
 	// former has the targets of holders that have left, where a mount may yet arrive.
 	former map[string]record.HolderID
@@ -352,6 +352,7 @@ func (t *volumeTable) paths(v *volumeEntry) volumePaths {
 	for _, h := range v.holders {
 		paths.current[h.Target] = true
 		paths.current[h.ViewPath] = true
+		paths.current[h.UserNote()] = true
 		if h.Miscounted && h.Publish.State == record.None {
 			paths.miscounted = append(paths.miscounted, h.Target)
 		}

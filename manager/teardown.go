@@ -136,6 +136,9 @@ func (op teardown) unpublish(h *holder) error {
 		if err != nil {
 			return err
 		}
+		if err := op.letUserGo(h); err != nil {
+			return err
+		}
 	}
 	before, err := op.root.Inspect(h.Target)
 	dead := errors.Is(err, mount.ErrDead)

@@ -13,6 +13,7 @@ import (
 	"github.com/volkit/volkit/internal/suggest"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager"
+	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -30,6 +31,8 @@ type AcquireRequest struct {
 	NoDev         bool                `json:"noDev,omitempty"`
 	NoExec        bool                `json:"noExec,omitempty"`
 	FSGroup       *int64              `json:"fsGroup,omitempty"`
+	User          *manager.User       `json:"user,omitempty"`
+	IDMap         mount.IDMap         `json:"idMap,omitzero"`
 	SELinuxLabel  string              `json:"seLinuxLabel,omitempty"`
 	WorkloadInfo  volume.WorkloadInfo `json:"workloadInfo,omitzero"`
 	PublishSecret volume.SecretRef    `json:"publishSecret,omitzero"`
@@ -56,7 +59,7 @@ var acquire = define("acquire", owns, func(c *call, ctx context.Context, req Acq
 	return c.m.Acquire(ctx, manager.Request{
 		Workload: req.Workload, Name: cmp.Or(req.Name, req.Volume), Spec: req.Spec, ReadOnly: req.ReadOnly, SubPath: req.SubPath, FSGroup: req.FSGroup,
 		SELinuxLabel: req.SELinuxLabel, WorkloadInfo: req.WorkloadInfo, PublishSecret: req.PublishSecret, Attachment: req.Attachment,
-		NoSuid: req.NoSuid, NoDev: req.NoDev, NoExec: req.NoExec,
+		NoSuid: req.NoSuid, NoDev: req.NoDev, NoExec: req.NoExec, User: req.User, IDMap: req.IDMap,
 	})
 })
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 
 	"github.com/spf13/cobra"
 
@@ -23,6 +24,8 @@ func (a *app) acquire() *cobra.Command {
 VOLUME was made by "create", from flags or from a claim, or is a PersistentVolume or a bound claim in the -f files.`,
 		Example: `  volkit acquire web data
   volkit acquire backup data --read-only --sub-path logs
+  volkit acquire db data --user 999:999 --nosuid --nodev --noexec
+  volkit acquire sandbox data --idmap 0:100000:65536 --user 100000
   volkit -f pv.yaml --csi /run/ebs/csi.sock acquire db pv-1 --as data`,
 		Args: takes(2, 2), ValidArgsFunction: a.complete(workloads, volumes), Annotations: changing(),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -54,6 +57,17 @@ VOLUME was made by "create", from flags or from a claim, or is a PersistentVolum
 	flags.BoolVar(&req.NoDev, "nodev", false, "open no device node on this holder's path")
 	flags.BoolVar(&req.NoExec, "noexec", false, "run no program from this holder's path")
 	flags.Int64Var(&group, "fs-group", 0, "let the group `GID` read and write the files")
+	flags.Func("user", "let only the user `UID[:GID]` reach the path, and own the volume if it is empty", func(text string) (err error) {
+		req.User, err = parseUser(text)
+		return err
+	})
+	flags.Func("idmap", "map owners for a user namespace with the range `INSIDE:HOST:COUNT`; changes no file", func(text string) (err error) {
+		if !req.IDMap.IsZero() {
+			return errors.New("a path takes one range")
+		}
+		req.IDMap, err = parseIDMap(text)
+		return err
+	})
 	flags.StringVar(&req.SELinuxLabel, "selinux-label", "", "the `LABEL` that the workload runs with")
 	return cmd
 }

@@ -4,7 +4,10 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"fmt"
 	"path"
+	"regexp"
+	"strconv"
 )
 
 // VolumesDir has one directory for each volume that is up, named by its key.
@@ -39,7 +42,42 @@ func TargetPath(key string, id HolderID) string {
 	return path.Join(VolumeDir(key), Digest("target", key, id.Workload, id.Name))
 }
 
-// ViewPath is where the manager binds a holder's target, if it has to.
-func ViewPath(key string, id HolderID) string {
-	return path.Join(VolumeDir(key), Digest("view", key, id.Workload, id.Name))
+// ViewPath is where the manager binds a holder's target, if it has to. The kernel does not tell which ID map a mount has,
+// so that is part of the name: a holder that lost its record cannot take over a view with another.
+func ViewPath(key string, id HolderID, access Access) string {
+	parts := []string{"view", key, id.Workload, id.Name}
+	if !access.IDMap.IsZero() {
+		parts = append(parts, access.IDMap.String())
+	}
+	dir := VolumeDir(key)
+	if access.HasUser {
+		dir = UserDir(access.User.UID)
+	}
+	return path.Join(dir, Digest(parts...))
+}
+
+// UsersDir has one directory for each user that a holder names.
+const UsersDir = "users"
+
+// UserDir holds the views that one user can reach.
+func UserDir(uid int64) string { return path.Join(UsersDir, strconv.FormatInt(uid, 10)) }
+
+// UserNote is an empty file in the volume's directory, which stands for h's view in a user's. It is "" if h has no user.
+func (h *Holder) UserNote() string {
+	if !h.Options.HasUser {
+		return ""
+	}
+	return path.Join(path.Dir(h.Target), fmt.Sprintf("user-%d-%s", h.Options.User.UID, path.Base(h.ViewPath)))
+}
+
+var userNoteName = regexp.MustCompile(`^user-(\d{1,10})-([0-9a-f]{32})$`)
+
+// ParseUserNote returns the view that a path stands for, and its user, if the path is a UserNote.
+func ParseUserNote(note string) (view string, uid int64, ok bool) {
+	match := userNoteName.FindStringSubmatch(path.Base(note))
+	if match == nil {
+		return "", 0, false
+	}
+	uid, _ = strconv.ParseInt(match[1], 10, 64) // ten digits fit
+	return path.Join(UserDir(uid), match[2]), uid, true
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/volkit/volkit/manager/internal/retry"
+	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -126,18 +127,29 @@ type FormerTarget struct {
 
 // Access is the options that a holder cannot change.
 type Access struct {
-	ReadOnly     bool   `json:"readOnly,omitempty"`
-	SubPath      string `json:"subPath,omitempty"`
-	HasGroup     bool   `json:"hasGroup,omitempty"`
-	Group        int64  `json:"group,omitempty"`
-	SELinuxLabel string `json:"seLinuxLabel,omitempty"`
-	NoSuid       bool   `json:"noSuid,omitempty"`
-	NoDev        bool   `json:"noDev,omitempty"`
-	NoExec       bool   `json:"noExec,omitempty"`
+	ReadOnly     bool        `json:"readOnly,omitempty"`
+	SubPath      string      `json:"subPath,omitempty"`
+	HasGroup     bool        `json:"hasGroup,omitempty"`
+	Group        int64       `json:"group,omitempty"`
+	SELinuxLabel string      `json:"seLinuxLabel,omitempty"`
+	NoSuid       bool        `json:"noSuid,omitempty"`
+	NoDev        bool        `json:"noDev,omitempty"`
+	NoExec       bool        `json:"noExec,omitempty"`
+	HasUser      bool        `json:"hasUser,omitempty"`
+	User         User        `json:"user,omitzero"`
+	IDMap        mount.IDMap `json:"idMap,omitzero"`
+}
+
+// User is the one ordinary user who can reach a holder's path. GID is -1 if none was given.
+type User struct {
+	UID int64 `json:"uid"`
+	GID int64 `json:"gid"`
 }
 
 // NeedsView reports whether the holder's path is a view, whatever its plugin publishes.
-func (a Access) NeedsView() bool { return a.SubPath != "" || a.NoSuid || a.NoDev || a.NoExec }
+func (a Access) NeedsView() bool {
+	return a.SubPath != "" || a.NoSuid || a.NoDev || a.NoExec || a.HasUser || !a.IDMap.IsZero()
+}
 
 // Options are the parts of a request that belong to one holder.
 type Options struct {

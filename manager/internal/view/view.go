@@ -3,7 +3,7 @@
 // A plugin publishes the whole volume at the holder's target, and may ignore read-only. Where the target gives
 // too much, the manager either restricts it in place, or binds a view of it at a second path and hands out that.
 // [Choose] decides which, and [Restrict] and [Bind] do it. A new kind of restriction is a field
-// of record.Access, a case of [Possible] and Choose, and a field of the bind.
+// of record.Access, a case of its NeedsView, and a field of the bind that mount.Info lets [Enforces] check.
 package view
 
 import (
@@ -67,6 +67,10 @@ func checkTarget(access record.Access, target kernel.Resolved) error {
 		why = "the plugin gave a writable block device to a read-only holder, and no mount can stop writes to one; use access mode ReadOnlyMany"
 	case device && access.NoDev:
 		why = "the volume is a device, which nodev would keep from being opened: leave that out"
+	case device && (access.HasUser || !access.IDMap.IsZero()):
+		why = "the volume is a device, whose node is the whole host's, so it takes no user or ID map: open the path, and pass the descriptor to the workload"
+	case target.IDMapped && !access.IDMap.IsZero():
+		why = "the plugin's mount has an ID map already, and cannot take a second: leave the map out"
 	default:
 		return nil
 	}
@@ -80,7 +84,7 @@ func Enforces(view mount.Info, access record.Access) bool {
 
 // restrictions returns the part of a bind that holds a holder to access.
 func restrictions(access record.Access) mount.BindRequest {
-	bind := mount.BindRequest{SubPath: access.SubPath, ReadOnly: access.ReadOnly}
+	bind := mount.BindRequest{SubPath: access.SubPath, ReadOnly: access.ReadOnly, IDMap: access.IDMap}
 	if access.NoSuid {
 		bind.Flags |= mount.NoSuid
 	}
@@ -106,6 +110,8 @@ type Request struct {
 	Path string
 	// Replace first detaches the view that is there, as one whose filesystem has died or whose sub-path has been replaced.
 	Replace bool
+	// OwnerIfEmpty is that of mount.BindRequest.
+	OwnerIfEmpty *mount.Owner
 }
 
 // Bind applies the method Bound, and returns what the kernel then shows. Repeating it adds no layer.
@@ -114,6 +120,7 @@ func Bind(ctx context.Context, mounter mount.Mounter, req Request) (mount.Info, 
 	bind := restrictions(req.Access)
 	bind.Source = req.Target.Path
 	bind.Target = req.Path
+	bind.OwnerIfEmpty = req.OwnerIfEmpty
 	before, err := mounter.Inspect(ctx, req.Path)
 	if err != nil {
 		return mount.Info{}, err
