@@ -13,11 +13,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/mount/mounttest"
 )
 
 func TestReadOnlyBindIsNeverWritable(t *testing.T) {
 	r := newRig(t, mount.New(mount.Config{}))
-	r.needStatmount()
+	if errors.Is(unix.MountSetattr(-1, "", 0, &unix.MountAttr{}), unix.ENOSYS) {
+		mounttest.Skip(t, "the kernel has no mount_setattr")
+	}
 	// Neither exists in the bare target, so a write can succeed only through the bind.
 	r.dir("source/own")
 	r.tmpfs("source/sub", 0)
