@@ -41,6 +41,7 @@ type sight struct {
 	wholeFUSE  bool       // the root directory of a FUSE filesystem
 
 	// Set only by lookInTable.
+	stale bool // no path can open it, so stat has only its kind
 	table *table
 	path  string // as the table spells it
 }
@@ -110,8 +111,9 @@ func (k *kernel) look(path string, flags int, s *sight) error {
 	if err := k.lookInTable(path, flags, false, s); err != nil {
 		return err
 	}
-	// A disk that has shut down refuses statx, and must keep the id that statx gave while it worked.
-	if s.local != "" && s.stat.Mask == 0 && k.has(featureStatmount) && statxGivesUniqueIDs() {
+	// A disk that has shut down refuses statx, as does a stale mount. Each must keep the id that statx gave while it worked.
+	refuses := s.stale || s.local != "" && s.stat.Mask == 0
+	if refuses && k.has(featureStatmount) && statxGivesUniqueIDs() {
 		if id, found := uniqueMountID(s.mountID); found {
 			s.mountID = id
 			s.unique = true
@@ -130,11 +132,12 @@ func (k *kernel) lookInTable(path string, flags int, reread bool, s *sight) erro
 	}
 	for try := range maxLooks {
 		fd, err := openAt(unix.AT_FDCWD, path, open)
-		if err != nil {
-			return err
+		if isAny(err, unix.ESTALE) {
+			err = k.lookFromParent(path, s)
+		} else if err == nil {
+			err = k.lookAtFD(fd, reread || try > 0, s)
+			closeFD(fd)
 		}
-		err = k.lookAtFD(fd, reread || try > 0, s)
-		closeFD(fd)
 		if !errors.Is(err, errChanging) {
 			return err
 		}

@@ -60,7 +60,10 @@ func statfs(path string, local bool) (*unix.Statfs_t, error) {
 			// So it is made on a detached copy, where the kernel lets us have one.
 			if fd, err := unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC); err == nil {
 				defer closeFD(fd)
-				return unix.Fstatfs(fd, buf)
+				if err := unix.Fstatfs(fd, buf); err != nil || buf.Type != unix.NFS_SUPER_MAGIC {
+					return err
+				}
+				return checkNotDeleted(fd)
 			}
 		}
 		return unix.Statfs(path, buf)

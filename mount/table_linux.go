@@ -169,16 +169,10 @@ func (k *kernel) List(ctx context.Context, dir string) ([]Entry, error) {
 }
 
 func (k *kernel) list(dir string) ([]Entry, error) {
-	// Not filepath.EvalSymlinks, whose stat would block on a hung mount.
-	fd, err := openAt(unix.AT_FDCWD, dir, unix.O_PATH)
+	dir, err := k.resolve(dir)
 	if isMissing(err) {
 		return nil, nil
 	} else if err != nil {
-		return nil, err
-	}
-	dir, err = realPath(fd)
-	closeFD(fd)
-	if err != nil {
 		return nil, err
 	}
 	// The cache does not see renames or changes of propagation.
@@ -206,6 +200,20 @@ func (k *kernel) list(dir string) ([]Entry, error) {
 		entries = append(entries, entry)
 	}
 	return entries, nil
+}
+
+// resolve spells a path as the table does. Not filepath.EvalSymlinks, whose stat would block on a hung mount.
+func (k *kernel) resolve(path string) (string, error) {
+	fd, err := openAt(unix.AT_FDCWD, path, unix.O_PATH)
+	if isAny(err, unix.ESTALE) {
+		var s sight
+		err = k.lookFromParent(path, &s)
+		return s.path, err
+	} else if err != nil {
+		return "", err
+	}
+	defer closeFD(fd)
+	return realPath(fd)
 }
 
 // beneath returns the mounts at and beneath dir, by path, and lower layers first.
