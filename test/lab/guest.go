@@ -50,8 +50,11 @@ type Guest struct {
 	t      testing.TB
 	config Config
 	dir    string
+	*boot
+}
 
-	// These belong to the latest boot.
+// boot is the latest run of qemu.
+type boot struct {
 	process *os.Process
 	ended   chan struct{}
 	client  *rpc.Client
@@ -62,7 +65,7 @@ type Guest struct {
 func Boot(t testing.TB, config Config) *Guest {
 	t.Helper()
 	config.Kernel = cmp.Or(config.Kernel, Linux61)
-	g := &Guest{t: t, config: config, dir: t.TempDir()}
+	g := &Guest{t: t, config: config, dir: t.TempDir(), boot: &boot{}}
 	require.NoError(t, os.Mkdir(g.at("bin"), 0o755))
 	require.NoError(t, os.Mkdir(g.Share(), 0o755))
 	host(t, "", "cp", "--sparse=always", rootImage(t), g.at("disk0"))
@@ -82,6 +85,13 @@ func Boot(t testing.TB, config Config) *Guest {
 	})
 	g.Start()
 	return g
+}
+
+// For returns the same guest for use in a subtest, which its methods then fail.
+func (g *Guest) For(t testing.TB) *Guest {
+	view := *g
+	view.t = t
+	return &view
 }
 
 // Start boots a guest that is off, on the disks as they are, and returns once it runs scripts.
