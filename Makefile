@@ -1,7 +1,7 @@
 MODULES := . kube bench test/sanity examples/tracing
 GOLANGCI_LINT ?= golangci-lint
 
-.PHONY: test race model kube sanity tracing outside pin build lint portable bench bench-check
+.PHONY: test race model kube sanity tracing outside pin lab lab-short build lint portable bench bench-check
 
 # The library's tests. They need only Go, and run as root or not.
 test:
@@ -35,6 +35,15 @@ outside:
 PIN ?= main
 pin:
 	kube/pin.sh $(PIN)
+
+# Stock kernels, NFS, systemd and power cuts, in qemu. It needs root on Debian: see docs/lab.md.
+LAB = go test -tags lab -count 1 -p 1 -v
+lab:
+	$(LAB) -timeout 4h ./test/lab/...
+
+lab-short:
+	$(LAB) -timeout 30m ./test/lab -run 'TestPackages/5.10/^mount$$|TestNFS/6.1/v4.2/(conformance|deleted)|TestAMountedExt4Grows/6.1'
+	$(LAB) -timeout 30m ./test/lab/power -run TestPowerCuts -cuts 2
 
 build:
 	set -e; for m in $(MODULES); do CGO_ENABLED=0 go -C $$m build -o /dev/null ./...; done
