@@ -25,7 +25,7 @@ type GoTest struct {
 var (
 	passed   = regexp.MustCompile(`(?m)^ *--- PASS: `)
 	skipped  = regexp.MustCompile(`(?m)^ *--- SKIP: `)
-	progress = regexp.MustCompile(`(?m)^(=== (RUN|PAUSE|CONT) | *--- PASS: ).*\n`)
+	progress = regexp.MustCompile(`(?m)^(=== (RUN|PAUSE|CONT) | *--- (PASS|SKIP): ).*\n`)
 )
 
 // Test runs a package's tests, where they find the repository's testdata. It fails if any fails, or if none passes.

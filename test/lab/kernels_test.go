@@ -30,8 +30,8 @@ func onEachKernel(t *testing.T, config lab.Config, f func(*testing.T, *lab.Guest
 
 // leftOut are the tests that have no business in a guest.
 var leftOut = []string{
-	// These never meet the kernel, and take long under emulation.
-	"/^fake$", "^TestModel",
+	// It never meets the kernel, and takes long under emulation.
+	"^TestModel",
 	// TestNFS runs this one.
 	"^TestConformanceOnAServer$",
 	// These need statmount, of Linux 6.8.
@@ -53,7 +53,8 @@ func TestPackages(t *testing.T) {
 			"manager/internal/kernel", "manager/internal/view", "manager",
 		} {
 			t.Run(path.Base(pkg), func(t *testing.T) {
-				g.For(t).Test(lab.GoTest{Package: pkg, Skip: strings.Join(skip, "|")})
+				// The subtests on the fake come last: that pattern matches every test in part, which ends the search.
+				g.For(t).Test(lab.GoTest{Package: pkg, Skip: strings.Join(skip, "|") + "|/^fake$"})
 			})
 		}
 	})

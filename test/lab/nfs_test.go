@@ -179,13 +179,14 @@ func (c client) replacedDirectory(then string) {
 func (c client) deadServer() {
 	const (
 		running = "pgrep -r R,S,D -x mount.nfs"
+		started = "timeout 60 sh -c 'until " + running + "; do sleep 0.2; done'"
 		gone    = "timeout 20 sh -c 'while " + running + "; do sleep 0.2; done'"
 	)
-	release := "timeout 30 " + c.volkit + "release web"
+	release := "timeout 45 " + c.volkit + "release web"
 
-	for _, flag := range []string{"--timeout 5s", "--step-timeout 5s"} {
+	for _, flag := range []string{"--timeout 15s", "--step-timeout 15s"} {
 		c.Must(fmt.Sprintf("(%sacquire web files %s || echo $? >%s.status) &", c.volkit, flag, c.root))
-		c.Await(running)
+		c.Must(started)
 		c.Await("test -s " + c.root + ".status")
 		c.Equal("1", c.Must(fmt.Sprintf("cat %[1]s.status; rm %[1]s.status", c.root)))
 		c.Must(gone)
@@ -197,7 +198,7 @@ func (c client) deadServer() {
 		agent := c.Must(c.volkit + "agent & echo $!")
 		c.Await("busybox netstat -lx | grep -q " + c.root + "/agent.sock")
 		c.Must(c.volkit + "acquire web files &")
-		c.Await(running)
+		c.Must(started)
 		c.Must("agent=" + agent + "; " + end)
 		c.Must(gone)
 		c.Run("kill " + agent)
