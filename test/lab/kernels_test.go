@@ -32,6 +32,8 @@ func onEachKernel(t *testing.T, config lab.Config, f func(*testing.T, *lab.Guest
 var leftOut = []string{
 	// It never meets the kernel, and takes long under emulation.
 	"^TestModel",
+	// It grows an ext4 from 1 MiB to 512 GiB, which takes many minutes under emulation.
+	"^TestGrowthStopsWhereTheFilesystemCannotFollow$",
 	// TestNFS runs this one.
 	"^TestConformanceOnAServer$",
 	// These need statmount, of Linux 6.8.
