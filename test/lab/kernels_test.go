@@ -41,7 +41,7 @@ var leftOut = []string{
 }
 
 // beyond510 need mount_setattr, of Linux 5.12, and the file attributes that tmpfs has since 6.0.
-var beyond510 = []string{"^TestReadOnlyBindIsNeverWritable$", "^TestSetGroupReportsAnImmutableFile$"}
+var beyond510 = []string{"^TestIDMap$", "^TestReadOnlyBindIsNeverWritable$", "^TestSetGroupReportsAnImmutableFile$"}
 
 func TestPackages(t *testing.T) {
 	onEachKernel(t, lab.Config{}, func(t *testing.T, g *lab.Guest) {
