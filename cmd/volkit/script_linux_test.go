@@ -101,7 +101,11 @@ var driverScript = []step{
 	{"status", 0, `^No volume is in use.\n$`},
 }
 
-var random = regexp.MustCompile(`[0-9a-f]{32}`)
+// These differ between any two runs.
+var (
+	random  = regexp.MustCompile(`[0-9a-f]{32}`)
+	created = regexp.MustCompile(`"created": "\d{4}-[^"]+"`)
+)
 
 func (r *rig) play(script []step) (results []result) {
 	d, _ := r.driver()
@@ -111,6 +115,7 @@ func (r *rig) play(script []step) (results []result) {
 		res := p.start().wait()
 		for _, text := range []*string{&res.stdout, &res.stderr} {
 			*text = random.ReplaceAllString(strings.ReplaceAll(*text, r.dir, "DIR"), "HEX")
+			*text = created.ReplaceAllString(*text, `"created": "TIME"`)
 		}
 		assert.Equal(r, s.status, res.status, "%s: %s%s", s.line, res.stdout, res.stderr)
 		assert.Regexp(r, s.want, res.stdout+res.stderr, s.line)
