@@ -84,7 +84,7 @@ func conflictWithSameName(h *holder, req *acquireRequest) conflict {
 	case h.volume.key != req.key:
 		return blockedBy(h, fmt.Sprintf("has another volume (%s %q)", usage.Plugin, usage.Spec.Handle))
 	case h.Options.Access != req.options.Access:
-		return blockedBy(h, "has this volume with another read-only setting, sub-path, group or label")
+		return blockedBy(h, "has this volume with another read-only setting, sub-path, group, label, user, ID map or mount flag")
 	case isReleasing(h) && req.usage.Traits.Ephemeral:
 		return blockedBy(h, "has this volume half deleted")
 	}

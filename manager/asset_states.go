@@ -54,7 +54,9 @@ func (t *assetTable) joinCreate(req assetRequest, planned *record.Asset) (*asset
 		return nil, verdict.Postponef(volume.ErrConflict, "the %s of that name is still being deleted", a.Kind)
 	case req.class != "" && req.class != a.ClassName:
 		return nil, verdict.Refusef(volume.ErrConflict, "a %s of that name exists in class %q; choose another name", a.Kind, a.ClassName)
-	case req.workload != "" && req.workload != a.Workload:
+	case req.workload == "" && a.Workload != "":
+		return nil, verdict.Refusef(volume.ErrConflict, "a %s of that name exists, and ends with workload %q; choose another name", a.Kind, a.Workload)
+	case req.workload != a.Workload:
 		return nil, verdict.Refusef(volume.ErrConflict, "a %s of that name exists, and does not end with workload %q; choose another name", a.Kind, req.workload)
 	case a.RequestDigest != req.digest || a.Kind != req.kind:
 		if why := req.differs(&a.Asset); why != "" {
@@ -73,14 +75,14 @@ func (t *assetTable) joinCreate(req assetRequest, planned *record.Asset) (*asset
 	return a, nil
 }
 
-// checkOwnDirectoryLocked refuses a volume that the driver would put where another is, which has been renamed or retained since.
+// checkOwnDirectoryLocked refuses a volume that the driver would put where another is, which has been renamed or adopted since.
 func (t *assetTable) checkOwnDirectoryLocked(rec *record.Asset) error {
 	names := params.TemplateNames(rec.Parameters)
 	if names == "" {
 		return nil
 	}
-	for _, other := range t.byVolumeKey {
-		if other.ClassName == rec.ClassName && params.TemplateNames(other.Parameters) == names {
+	for _, other := range t.assets {
+		if other.Kind == record.KindVolume && other.ClassName == rec.ClassName && params.TemplateNames(other.Parameters) == names {
 			return verdict.Refusef(volume.ErrConflict, "class %q makes a path from the name, and volume %q was created under this one, so they would share their data; choose another name", rec.ClassName, other.Name)
 		}
 	}
@@ -99,8 +101,18 @@ func (t *assetTable) adoptLocked(rec record.Asset) (*asset, error) {
 	case named != nil:
 		return nil, verdict.Refusef(volume.ErrConflict, "a volume of that name exists; choose another name")
 	}
+	if err := t.checkOwnDirectoryLocked(&rec); err != nil {
+		return nil, err
+	}
 	a := &asset{Asset: rec, sent: true}
 	changes := []record.Change{a.changeLocked()}
+	// A snapshot belongs to one volume. Those of a handle that was rolled back from go with that handle.
+	if successor := t.byLineage[rec.VolumeKey]; successor != nil {
+		t.unindexLocked(successor)
+		successor.FormerKeys = slices.DeleteFunc(slices.Clone(successor.FormerKeys), func(key string) bool { return key == rec.VolumeKey })
+		t.indexLocked(successor)
+		changes = append(changes, successor.changeLocked())
+	}
 	retainedName := record.RetainedName(rec.Kind, rec.Plugin, rec.Handle)
 	if _, wasRetained := t.retained[retainedName]; wasRetained {
 		delete(t.retained, retainedName)
@@ -194,13 +206,15 @@ const (
 	deleteForced
 	// deleteExpired is the manager's own, and does nothing to an asset that no longer expires.
 	deleteExpired
+	// deleteRotated does nothing to a snapshot that has been named by hand meanwhile.
+	deleteRotated
 )
 
 // joinDelete counts a caller in and records that a is to go, unless something needs it or it has gone already.
 func (t *assetTable) joinDelete(a *asset, mode deleteMode) (joined bool, _ error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if a.gone || mode == deleteExpired && !a.expiresLocked() {
+	if a.gone || mode == deleteExpired && !a.expiresLocked() || mode == deleteRotated && !a.Rotated {
 		return false, nil
 	}
 	if mode == deleteExpired {

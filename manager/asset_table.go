@@ -5,6 +5,9 @@ import (
 	"sync"
 	"time"
 
+	"go.uber.org/zap"
+
+	"github.com/volkit/volkit/manager/internal/labels"
 	"github.com/volkit/volkit/manager/internal/oplock"
 	"github.com/volkit/volkit/manager/internal/record"
 )
@@ -27,6 +30,7 @@ type assetTable struct {
 	byLineage      map[string]*asset // those that have a name, also by their former keys
 	byWorkload     assetSets         // the volumes that end with one
 	snapshotsByKey assetSets         // by the keys of their sources
+	byLabel        assetSets         // by labels.Terms
 
 	lastTimedName time.Time
 }
@@ -54,6 +58,8 @@ type asset struct {
 	lock   oplock.Lock
 	ticket record.Ticket // of its last save
 
+	// terms are those under which byLabel has it.
+	terms []string
 	// callers counts the calls that are waiting for it. While there is one, Reconcile's report leaves it out.
 	callers int
 	// sent says that a create may have reached the plugin.
@@ -82,6 +88,12 @@ func newAssetTable(e *env, volumes *volumeTable, stored []record.Asset) *assetTa
 		byLineage:      map[string]*asset{},
 		byWorkload:     assetSets{},
 		snapshotsByKey: assetSets{},
+		byLabel:        assetSets{},
+	}
+	stored, superseded := record.WithoutFormerNames(stored)
+	for _, rec := range superseded {
+		e.log.Warn("dropping a record that has another name by now", zap.String("name", rec.Name))
+		e.db.Write(record.SetAsset(rec.StoredName(), nil))
 	}
 	for _, rec := range stored {
 		if rec.Phase == record.Retained {
@@ -114,6 +126,10 @@ func (t *assetTable) indexLocked(a *asset) {
 	if a.VolumeKey != "" {
 		t.byVolumeKey[a.VolumeKey] = a
 	}
+	a.terms = labels.Terms(a.Labels)
+	for _, term := range a.terms {
+		t.byLabel.add(term, a)
+	}
 	if a.Workload != "" {
 		t.byWorkload.add(a.Workload, a)
 	}
@@ -133,6 +149,9 @@ func (t *assetTable) unindexLocked(a *asset) {
 	delete(t.unfinished, a)
 	deleteIfIs(t.byVolumeKey, a.VolumeKey, a)
 	t.byWorkload.remove(a.Workload, a)
+	for _, term := range a.terms {
+		t.byLabel.remove(term, a)
+	}
 	for _, key := range a.SourceKeys {
 		t.snapshotsByKey.remove(key, a)
 	}

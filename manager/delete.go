@@ -46,6 +46,9 @@ type Kept struct {
 // OnKept has a delete call f, before it returns, if it has only forgotten its subject.
 func OnKept(f func(Kept)) ReleaseOption { return func(o *releaseOptions) { o.kept = f } }
 
+// OnDeleted has ReleaseWorkload call f, before it returns, with the name of each volume that has gone with the workload.
+func OnDeleted(f func(name string)) ReleaseOption { return func(o *releaseOptions) { o.deleted = f } }
+
 func (m *Manager) delete(ctx context.Context, kind record.Kind, name string, opts releaseOptions) error {
 	if err := cmp.Or(m.checkOpen(ctx), checkName("name", name)); err != nil {
 		return err
@@ -58,7 +61,11 @@ func (m *Manager) delete(ctx context.Context, kind record.Kind, name string, opt
 	if key := m.assets.read(a).VolumeKey; key != "" {
 		m.finishReleasesBeforeDelete(ctx, key)
 	}
-	err := p.delete(ctx, a, opts.force)
+	mode := deleteRequested
+	if opts.force {
+		mode = deleteForced
+	}
+	err := p.delete(ctx, a, mode)
 	if kept := m.assets.read(a).kept; kept != nil && opts.kept != nil {
 		opts.kept(*kept)
 	}
@@ -74,11 +81,7 @@ func (m *Manager) finishReleasesBeforeDelete(ctx context.Context, key string) {
 	}
 }
 
-func (p *provisioner) delete(ctx context.Context, a *asset, force bool) error {
-	mode := deleteRequested
-	if force {
-		mode = deleteForced
-	}
+func (p *provisioner) delete(ctx context.Context, a *asset, mode deleteMode) error {
 	for { // another caller's delete, refused meanwhile, makes the asset ready again
 		joined, err := p.table.joinDelete(a, mode)
 		if err != nil {
@@ -87,7 +90,7 @@ func (p *provisioner) delete(ctx context.Context, a *asset, force bool) error {
 		if !joined {
 			return p.db.Wait(ctx, p.table.read(a).ticket)
 		}
-		if err := p.advance(ctx, a, force); err != nil {
+		if err := p.advance(ctx, a, mode == deleteForced); err != nil {
 			return err
 		}
 	}

@@ -83,6 +83,9 @@ func (m *Manager) deleteOrphans(ctx context.Context, orphans []*asset, opts rele
 		if err != nil {
 			errs = append(errs, fmt.Errorf("deleting volume %q: %w", now.Name, err))
 		}
+		if now.gone && opts.deleted != nil {
+			opts.deleted(now.Name)
+		}
 		if now.kept != nil && opts.kept != nil {
 			opts.kept(*now.kept)
 		}

@@ -40,3 +40,11 @@ func EditAsset(m *Manager, kind AssetKind, name string, edit func(record map[str
 	}
 	return m.db.Wait(context.Background(), m.db.Write(change))
 }
+
+// RotatedOut is the second half of RotateSnapshots: it returns the delete of each snapshot that newest pushes out.
+func (m *Manager) RotatedOut(newest string, keep int) (deletes []func(context.Context) error) {
+	for _, a := range m.assets.rotatedOut(newest, keep) {
+		deletes = append(deletes, func(ctx context.Context) error { return m.provisioner.delete(ctx, a, deleteRotated) })
+	}
+	return deletes
+}

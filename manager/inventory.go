@@ -63,6 +63,10 @@ func (t *assetTable) listEntries(req ListRequest) ([]Entry, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	candidates := maps.Values(t.assets)
+	if len(req.Labels) > 0 {
+		rarest := slices.MinFunc(req.Labels, func(a, b string) int { return cmp.Compare(len(t.byLabel[a]), len(t.byLabel[b])) })
+		candidates = maps.Keys(t.byLabel[rarest])
+	}
 	if req.Volume != "" {
 		v, err := t.findLocked(record.KindVolume, req.Volume)
 		if err != nil {
@@ -71,18 +75,21 @@ func (t *assetTable) listEntries(req ListRequest) ([]Entry, error) {
 		candidates = slices.Values(t.snapshotsOfLocked(v.VolumeKeys()))
 	}
 	wantVolumes := !req.Snapshots && req.Volume == ""
-	entries := []Entry{} // in JSON, never null
+	var found []*asset
 	for a := range candidates {
 		if (a.Kind == record.KindVolume) == wantVolumes && a.Replaces == "" && selector.Matches(a.Labels) {
-			entries = append(entries, t.entryLocked(a))
+			found = append(found, a)
 		}
 	}
-	slices.SortFunc(entries, func(a, b Entry) int {
-		if wantVolumes {
-			return cmp.Compare(a.Name, b.Name)
-		}
-		return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Name, b.Name))
-	})
+	if wantVolumes {
+		slices.SortFunc(found, func(a, b *asset) int { return cmp.Compare(a.Name, b.Name) })
+	} else {
+		slices.SortFunc(found, compareAges)
+	}
+	entries := make([]Entry, len(found)) // in JSON, never null
+	for i, a := range found {
+		entries[i] = t.entryLocked(a)
+	}
 	return entries, nil
 }
 
@@ -136,10 +143,13 @@ func (t *assetTable) snapshotsOfLocked(keys []string) []*asset {
 	for _, key := range keys {
 		snapshots = slices.AppendSeq(snapshots, maps.Keys(t.snapshotsByKey[key]))
 	}
-	slices.SortFunc(snapshots, func(a, b *asset) int {
-		return cmp.Or(a.CreatedAt().Compare(b.CreatedAt()), cmp.Compare(a.Name, b.Name))
-	})
+	slices.SortFunc(snapshots, compareAges)
 	return snapshots
+}
+
+// compareAges puts the older first. It needs the table's mutex.
+func compareAges(a, b *asset) int {
+	return cmp.Or(a.CreatedAt().Compare(b.CreatedAt()), cmp.Compare(a.Name, b.Name))
 }
 
 // holderIDs returns the holders of the volume under key, in order, and never nil.

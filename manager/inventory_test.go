@@ -39,10 +39,10 @@ func (r *rig) spec(name string) *volume.Spec {
 	return spec
 }
 
-// fill and holds write and check a created volume's canary, and leave it unheld.
-func (r *rig) fill(name, content string) {
+// fill writes the canary of the volume "data", and holds checks a volume's. Both leave it unheld.
+func (r *rig) fill(content string) {
 	r.t.Helper()
-	require.NoError(r.t, r.machine.WriteFile(filepath.Join(r.mountAs("writer", r.spec(name)), "canary"), []byte(content)))
+	require.NoError(r.t, r.machine.WriteFile(filepath.Join(r.mountAs("writer", r.spec("data")), "canary"), []byte(content)))
 	r.release("writer")
 }
 
@@ -119,7 +119,7 @@ func TestARetainedVolumeIsListedUntilItIsAdoptedOrDismissed(t *testing.T) {
 	r.retainAll()
 	spec, err := r.Create(ctx, manager.CreateRequest{Name: "data", Size: 2 * mib, Labels: kv{"team": "red"}})
 	require.NoError(t, err)
-	r.fill("data", "kept")
+	r.fill("kept")
 	unwanted := r.create("unwanted")
 	require.NoError(t, r.Delete(ctx, "data"))
 	require.NoError(t, r.Delete(ctx, "unwanted"))
@@ -224,7 +224,7 @@ func TestRollbackKeepsTheNameLabelsSizeAndSnapshots(t *testing.T) {
 			spec, err := r.Create(ctx, req)
 			require.NoError(t, err)
 			for _, day := range []string{"monday", "tuesday"} {
-				r.fill("data", day)
+				r.fill(day)
 				r.snapshot(day, spec)
 			}
 			_, err = r.Expand(ctx, spec, 4*mib)
@@ -259,9 +259,9 @@ func TestReconcileClearsUpAfterARollbackThatFailed(t *testing.T) {
 	for method, content := range map[string]string{"CreateVolume": "new", "DeleteVolume": "old"} {
 		r := provisioningRig(t, nil)
 		spec := r.create("data")
-		r.fill("data", "old")
+		r.fill("old")
 		r.snapshot("s", spec)
-		r.fill("data", "new")
+		r.fill("new")
 		r.driver.FailAfter(method, status.Error(codes.Unavailable, "lost"))
 		_, err := r.Rollback(t.Context(), "data", "s")
 		assert.Equal(t, method == "CreateVolume", err != nil)

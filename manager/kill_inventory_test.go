@@ -55,9 +55,9 @@ func TestAKillAtAnyMomentLeavesTheInventoryWhole(t *testing.T) {
 			kills := atEveryMoment(t, func(t *testing.T, moment int64) bool {
 				r, stored := open(t)
 				spec := r.spec("data")
-				r.fill("data", "old")
+				r.fill("old")
 				r.snapshot("old", spec)
-				r.fill("data", "new")
+				r.fill("new")
 				require.NoError(t, errOf(r.Create(t.Context(), manager.CreateRequest{Name: "scratch", Size: 8 * mib, Workload: "job"})))
 
 				output, killed := r.kill(victim{Scenario: "inventory", Spec: spec, KillAt: moment})

@@ -35,6 +35,9 @@ func (p preflight) check(ctx context.Context, req *acquireRequest) error {
 	if req.targetInPlace {
 		return nil
 	}
+	if rec, created := p.provisioner.table.createdVolume(req.key); created && rec.Orphaned {
+		return verdict.Refusef(volume.ErrConflict, "volume %q has ended with workload %q, and is deleted once its holders have left; use another", rec.Name, rec.Workload)
+	}
 	if isExclusive(req.usage.Spec) {
 		if err := p.checkNoUnknownHolder(req.key); err != nil {
 			return err

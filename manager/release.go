@@ -32,6 +32,7 @@ func (m *Manager) Release(ctx context.Context, workload, name string, opts ...Re
 
 // ReleaseWorkload is Release for every holder of a workload. One failure does not stop the others.
 // It then deletes the volumes that were created for the workload. One that another holds goes once that has left, by Reconcile.
+// With Force it deletes none: they stay until a plain ReleaseWorkload or a Prune.
 func (m *Manager) ReleaseWorkload(ctx context.Context, workload string, opts ...ReleaseOption) error {
 	return opError("release", workload, m.releaseWorkload(ctx, workload, applyOptions(opts)))
 }
@@ -43,7 +44,10 @@ func (m *Manager) releaseWorkload(ctx context.Context, workload string, opts rel
 	if m.closed() {
 		return volume.Refuse(ErrClosed)
 	}
-	orphans := m.assets.orphan(workload, math.MaxUint64)
+	var orphans []*asset
+	if !opts.force {
+		orphans = m.assets.orphan(workload, math.MaxUint64)
+	}
 	if err := m.release(ctx, record.HolderID{Workload: workload}, opts.force); err != nil {
 		return err
 	}
@@ -54,8 +58,9 @@ func (m *Manager) releaseWorkload(ctx context.Context, workload string, opts rel
 type ReleaseOption func(*releaseOptions)
 
 type releaseOptions struct {
-	force bool
-	kept  func(Kept)
+	force   bool
+	kept    func(Kept)
+	deleted func(name string)
 }
 
 func applyOptions(opts []ReleaseOption) (o releaseOptions) {

@@ -40,12 +40,14 @@ func (m *Manager) RotateSnapshots(ctx context.Context, req SnapshotRequest, keep
 	rotation := Rotation{Asset: made}
 	var errs []error
 	for _, a := range m.assets.rotatedOut(req.Name, keep) {
-		name := m.assets.read(a).Name
-		if err := m.provisioner.delete(ctx, a, false); err != nil {
-			errs = append(errs, opError("delete snapshot", name, err))
-			continue
+		err := m.provisioner.delete(ctx, a, deleteRotated)
+		now := m.assets.read(a)
+		switch {
+		case err != nil:
+			errs = append(errs, opError("delete snapshot", now.Name, err))
+		case now.gone:
+			rotation.Deleted = append(rotation.Deleted, now.Name)
 		}
-		rotation.Deleted = append(rotation.Deleted, name)
 	}
 	return rotation, verdict.HadEffect(errors.Join(errs...))
 }
@@ -81,11 +83,14 @@ func (t *assetTable) rotatedOut(newest string, keep int) []*asset {
 	if source := t.byLineage[keys[0]]; source != nil {
 		keys = source.VolumeKeys()
 	}
+	now := t.cfg.now()
 	kept := 1 // the newest, whatever the clock says of it
 	var out []*asset
 	for _, a := range slices.Backward(t.snapshotsOfLocked(keys)) {
 		switch {
 		case a == made || !a.Rotated:
+		case compareAges(a, made) > 0 && !a.CreatedAt().After(now):
+			// An overlapping rotation took it, and the two must not delete each other's. One from the future predates a change of the clock.
 		case kept >= keep:
 			out = append(out, a)
 		case a.Phase == record.Ready:

@@ -52,7 +52,11 @@ func (c *tableCache) get(reread bool) (*table, error) {
 		runtime.AddCleanup(c, closeFD, fd) // a Mounter has no Close
 	}
 	// Poll before reading, so that a change during the read is noticed next time.
-	changed, err := unix.Poll([]unix.PollFd{{Fd: int32(c.fd), Events: unix.POLLPRI}}, 0)
+	watched := []unix.PollFd{{Fd: int32(c.fd), Events: unix.POLLPRI}}
+	changed, err := unix.Poll(watched, 0)
+	for isAny(err, unix.EINTR) {
+		changed, err = unix.Poll(watched, 0)
+	}
 	if err == nil && changed == 0 && c.last != nil && !reread {
 		return c.last, nil
 	}

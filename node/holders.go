@@ -74,10 +74,12 @@ type ReleaseRequest struct {
 // Removal is the outcome of a release or a delete. One of something that does not exist succeeds.
 type Removal struct {
 	Existed bool `json:"existed"`
-	// Hint names what may have been meant, if it did not exist.
+	// Hint names what may have been meant, if it did not exist. After a delete that kept the data, it is the command that adopts it.
 	Hint string `json:"hint,omitempty"`
 	// Kept is set if a delete only forgot its subject, whose data may still be in the storage system.
 	Kept manager.Kept `json:"kept,omitzero"`
+	// Deleted counts the volumes that have gone with a workload. Kept then describes one of them, if any was retained.
+	Deleted int `json:"deleted,omitempty"`
 }
 
 func forceIf(force bool) (opts []manager.ReleaseOption) {
@@ -94,10 +96,16 @@ func (c *Client) Release(ctx context.Context, req ReleaseRequest) (Removal, erro
 
 var release = define("release", owns, func(c *call, ctx context.Context, req ReleaseRequest) (Removal, error) {
 	r := c.lookUpHolder(req.Workload, req.Name)
-	if req.Name == "" {
-		return r, c.m.ReleaseWorkload(ctx, req.Workload, forceIf(req.Force)...)
+	if req.Name != "" {
+		return r, c.m.Release(ctx, req.Workload, req.Name, forceIf(req.Force)...)
 	}
-	return r, c.m.Release(ctx, req.Workload, req.Name, forceIf(req.Force)...)
+	count := manager.OnDeleted(func(string) {
+		r.Deleted++
+		r.Existed = true
+		r.Hint = ""
+	})
+	err := c.m.ReleaseWorkload(ctx, req.Workload, append(r.deleteOptions(req.Force), count)...)
+	return r, err
 })
 
 // lookUpHolder looks for a holder or, with no name, for any holder of the workload.

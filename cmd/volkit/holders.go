@@ -125,6 +125,11 @@ func (a *app) removed(r node.Removal, err error, what, verb string) error {
 	}
 	return show(a, r, func() {
 		switch {
+		case r.Deleted > 0:
+			a.out.linef("%s %s; volumes deleted with it: %d", what, verb, r.Deleted)
+			if r.Kept != (manager.Kept{}) {
+				a.out.linef("some of their data stays (%s): see `volkit ls --retained`", r.Kept.Reason)
+			}
 		case r.Kept != manager.Kept{}:
 			a.out.linef("%s forgotten, but its data stays (%s): %s", what, whereKept(r.Kept), r.Kept.Reason)
 		case r.Existed:

@@ -15,7 +15,7 @@ import (
 )
 
 // align queues what makes the records of the copied bucket and their copies agree, and returns
-// the records as they will be. The file has the say, unless it has lost what a copy still has.
+// the records as they will be. The file has the say, unless it has lost what a copy still has, or is older than the copy.
 func (s *Store) align(records []Change, copies map[string]recordCopy) []Change {
 	restore := func(c recordCopy) Change {
 		key := Key{s.opts.CopyBucket, c.name}
@@ -34,7 +34,7 @@ func (s *Store) align(records []Change, copies map[string]recordCopy) []Change {
 		c := copies[file]
 		matched[file] = true
 		switch {
-		case r.Value == nil && c.value != nil:
+		case c.value != nil && (r.Value == nil || c.txid > s.seal.Txid && !bytes.Equal(r.Value, c.value)):
 			records[i] = restore(c)
 		case r.Value == nil:
 			keysInDoubt = keysInDoubt || c.name == ""

@@ -75,9 +75,9 @@ func (r diskRig) total(path string) int64 {
 	return usage.Bytes.Total
 }
 
-func (r diskRig) find(name string) (string, error) {
-	loop, err := r.disks.FindLoop(r.t.Context(), r.at(name))
-	return loop.Device, err
+func (r diskRig) findImage() error {
+	_, err := r.disks.FindLoop(r.t.Context(), r.at("image"))
+	return err
 }
 
 func (r diskRig) enlarge(name string, size int64) {
@@ -110,10 +110,10 @@ func TestDisksLoopDevices(t *testing.T) {
 		r.Error(r.m.WriteFile(r.attach("image", true), []byte("other")))
 
 		r.NoError(os.Remove(r.at("image")))
-		_, err = r.find("image")
+		err = r.findImage()
 		r.NoError(err, "a deleted file keeps its device")
 		r.NoError(r.disks.DetachLoop(ctx, r.at("image")))
-		_, err = r.find("image")
+		err = r.findImage()
 		r.ErrorIs(err, fs.ErrNotExist)
 	})
 }
@@ -155,7 +155,7 @@ func TestDisksABusyDeviceFreesItself(t *testing.T) {
 		r.ErrorIs(r.disks.DetachLoop(r.t.Context(), r.at("image")), mount.ErrBusy)
 		r.NoError(r.unmount("a"))
 		r.Eventually(func() bool {
-			_, err := r.find("image")
+			err := r.findImage()
 			return errors.Is(err, fs.ErrNotExist)
 		}, 10*time.Second, time.Millisecond)
 	})

@@ -13,7 +13,7 @@ import (
 	"github.com/volkit/volkit/volume"
 )
 
-// AttributeRaw, set to "true" in a spec that has Block, asks for a filesystem volume as its raw device.
+// AttributeRaw asks for a filesystem volume as its raw device, when it is "true" in a spec that has Block.
 // Block alone is refused for such a volume, as a mistake that would cost its files.
 const AttributeRaw = "raw"
 

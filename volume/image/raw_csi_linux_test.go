@@ -32,7 +32,7 @@ func (r *rig) serve() *grpc.ClientConn {
 	select {
 	case <-ready:
 	case err := <-ended:
-		r.T.Fatal(err)
+		r.Fatal(err)
 	}
 	conn, err := grpc.NewClient(endpoint, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	r.NoError(err)

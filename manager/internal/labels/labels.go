@@ -89,3 +89,12 @@ func (s Selector) Matches(labels map[string]string) bool {
 	}
 	return true
 }
+
+// Terms returns every requirement that labels meet, as ParseSelector reads them.
+func Terms(labels map[string]string) []string {
+	var terms []string
+	for key, value := range labels {
+		terms = append(terms, key, key+"="+value)
+	}
+	return terms
+}

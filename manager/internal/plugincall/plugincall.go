@@ -157,7 +157,7 @@ func Ask[T any](ctx context.Context, log *zap.Logger, timeout time.Duration, que
 	}
 }
 
-// Recover, when deferred, turns a plugin's panic into an error. It is all that a method without a context needs.
+// Recover turns a plugin's panic into an error, when deferred. It is all that a method without a context needs.
 func Recover(log *zap.Logger, err *error) {
 	if v := recover(); v != nil {
 		log.Error("plugin panicked", zap.ByteString("stack", debug.Stack()))

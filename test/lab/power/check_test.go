@@ -132,7 +132,7 @@ func (g *guest) checkContent(name, path string, it *item) {
 	var usage unix.Statfs_t
 	require.NoError(g.t, unix.Statfs(path, &usage), name)
 	// Each growth doubles a volume, so one that missed the last has half at most.
-	room := int64(usage.Blocks) * int64(usage.Bsize)
+	room := int64(usage.Blocks) * usage.Bsize
 	require.Greater(g.t, room, it.size/2, "the size of %s", name)
 	require.LessOrEqual(g.t, room, it.size, "the size of %s", name)
 
