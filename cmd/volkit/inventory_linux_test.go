@@ -218,7 +218,7 @@ func TestRollbackRotationAndVolumesForAWorkload(t *testing.T) {
 
 		r.ok("create", "one", "--from-volume", "data", "--for", "job-1")
 		r.ok("create", "two", "--size", "16Mi", "--for", "job-2")
-		r.ok("release", "job-1")
+		assert.Equal(r, "workload job-1 released; volumes deleted with it: 1", r.ok("release", "job-1"))
 		assert.Equal(r, []string{"data", "two"}, r.names("ls"))
 		assert.Equal(r, "volume two deleted with its workload", r.ok("prune", "--all"))
 		assert.Equal(r, []string{"data"}, r.names("ls"))
