@@ -42,7 +42,7 @@ lab:
 	$(LAB) -timeout 4h ./test/lab/...
 
 lab-short:
-	$(LAB) -timeout 30m ./test/lab -run 'TestPackages/5.10/^mount$$|TestNFS/6.1/v4.2/(conformance|deleted)|TestAMountedExt4Grows/6.1'
+	$(LAB) -timeout 30m ./test/lab -run 'TestPackages/5.10/mounttest|TestNFS/6.1/v4.2/(conformance|deleted)|TestAMountedExt4Grows/6.1'
 	$(LAB) -timeout 30m ./test/lab/power -run TestPowerCuts -cuts 2
 
 build:
