@@ -193,7 +193,7 @@ func TestAVolumeMadeWithoutAClaimKeepsItsName(t *testing.T) {
 	r.ok("create", "data", "--size", "16Mi")
 	r.write("in.yaml", claimManifest("shop", "data", "")+claimManifest("shop", "twin", "dataSource: {kind: PersistentVolumeClaim, name: data}"))
 	assert.EqualValues(t, 16<<20, r.made("create data --size 16Mi").Size)
-	r.refuses("another request", withFile("create data")...)
+	r.refuses("exists with another namespace", withFile("create data")...)
 	r.made("create twin")
 	r.ok(withFile("delete data")...)
 }
@@ -266,9 +266,14 @@ func TestADenseManifestIsRefusedInModestMemory(t *testing.T) {
 	res := p.wait()
 	assert.Equal(t, exitFailed, res.status)
 	assert.Contains(t, res.stderr, "in.yaml: the manifests are denser than the limit")
-	assert.Less(t, p.ProcessState.SysUsage().(*syscall.Rusage).Maxrss>>10, int64(160), "MiB")
 
+	// A child's peak starts at that of the process which started it, so a harmless run gives the baseline.
 	r.write("in.yaml", imageClasses)
+	harmless := r.command(withFile("classes")...).start()
+	require.Zero(t, harmless.wait().status)
+	peak := func(state *os.ProcessState) int64 { return state.SysUsage().(*syscall.Rusage).Maxrss >> 10 }
+	assert.Less(t, peak(p.ProcessState)-peak(harmless.ProcessState), int64(140), "MiB")
+
 	r.refuses("reading the manifests: context deadline exceeded", withFile("--timeout 1ns classes")...)
 }
 
