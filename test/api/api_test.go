@@ -27,7 +27,7 @@ const dialOptions = "csi: func WithDialOptions(...grpc.DialOption) Option"
 func TestNothingExportedIsRemovedOrChanged(t *testing.T) {
 	var now []string
 	for dir, files := range sources(t) {
-		if files[0].Name.Name != "main" && !slices.Contains(strings.Split(dir, "/"), "internal") && !under(dir, "examples") {
+		if files[0].Name.Name != "main" && !slices.Contains(strings.Split(dir, "/"), "internal") && !under(dir, "examples", "test") {
 			for _, line := range exported(files...) {
 				now = append(now, dir+": "+line)
 			}
