@@ -25,6 +25,8 @@ linters:
         - fmt.Fprint
         - fmt.Fprintf
         - fmt.Fprintln
+    misspell:
+      ignore-rules: [exportfs] # a command
     nolintlint:
       require-explanation: true
       require-specific: true
