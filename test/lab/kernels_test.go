@@ -36,12 +36,14 @@ var leftOut = []string{
 	"^TestGrowthStopsWhereTheFilesystemCannotFollow$",
 	// TestNFS runs this one.
 	"^TestConformanceOnAServer$",
+	// It ID-maps a tmpfs, which needs Linux 6.3.
+	"^TestIDMap$",
 	// These need statmount, of Linux 6.8.
 	"DoesNotReadTheMountTable$",
 }
 
 // beyond510 need mount_setattr, of Linux 5.12, and the file attributes that tmpfs has since 6.0.
-var beyond510 = []string{"^TestIDMap$", "^TestReadOnlyBindIsNeverWritable$", "^TestSetGroupReportsAnImmutableFile$"}
+var beyond510 = []string{"^TestReadOnlyBindIsNeverWritable$", "^TestSetGroupReportsAnImmutableFile$"}
 
 func TestPackages(t *testing.T) {
 	onEachKernel(t, lab.Config{}, func(t *testing.T, g *lab.Guest) {
