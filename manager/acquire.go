@@ -130,7 +130,7 @@ func (op *operation) claimPaths(h *holder, first bool) error {
 	for _, path := range []string{v.Staging, h.Target, h.ViewPath} {
 		op.table.setLeftover(path, false)
 	}
-	return op.root.Mkdir(op.dir())
+	return op.makeDir()
 }
 
 // undoAcquire releases a holder after a definite failure, which it returns.

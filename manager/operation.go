@@ -28,6 +28,8 @@ type operation struct {
 	boot   string
 	// intent is the ticket that must be on disk before anything is built.
 	intent record.Ticket
+	// madeDir spares a second mkdir, which would wait for those of all other volumes.
+	madeDir bool
 
 	// remounted lists the holders whose path has been mounted anew, until ensureMounted announces them.
 	remounted []*holder
@@ -73,6 +75,16 @@ func (op *operation) setUsage(usage *record.Usage) {
 }
 
 func (op *operation) dir() string { return path.Dir(op.volume.Staging) }
+
+// makeDir makes the parent of the staging path and the targets.
+func (op *operation) makeDir() error {
+	if op.madeDir {
+		return nil
+	}
+	err := op.root.Mkdir(op.dir())
+	op.madeDir = err == nil
+	return err
+}
 
 // update changes the volume's record and, if h is not nil, that holder's.
 func (op *operation) update(h *holder, change func()) { op.table.update(op.volume, h, change) }

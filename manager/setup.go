@@ -237,7 +237,7 @@ func (op *operation) stage(h *holder) error {
 // publish makes the volume appear at h's target, and returns what the kernel then shows there.
 func (op *operation) publish(h *holder) (kernel.Resolved, error) {
 	v := op.volume
-	if err := op.root.Mkdir(op.dir()); err != nil {
+	if err := op.makeDir(); err != nil {
 		return kernel.Resolved{}, err
 	}
 	if h.Publish.NeedsUndo() {

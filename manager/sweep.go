@@ -119,6 +119,7 @@ func (op sweep) orphan() error {
 	}
 	op.handleStray(v.Staging, staging)
 	if op.removeEmpty {
+		op.madeDir = false
 		_ = op.root.Remove(op.dir()) // whatever keeps it has just been reported
 	}
 	return nil

@@ -355,6 +355,7 @@ func (op teardown) countDetachNotFound(err error) error {
 }
 
 func (op teardown) removeDir(*holder) error {
+	op.madeDir = false
 	_ = op.root.Remove(op.dir()) // whatever keeps it is a leftover in its own right
 	return nil
 }

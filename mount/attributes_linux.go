@@ -73,7 +73,7 @@ func (a attributes) remountFlags() uintptr {
 }
 
 // commonAttributes returns the reported attributes that a mount point shares with every mount that shows beneath it.
-func (k *kernel) commonAttributes(path string, s sight) (attributes, error) {
+func (k *kernel) commonAttributes(path string, s *sight) (attributes, error) {
 	common := s.attributes & reportedAttributes
 	if common == 0 {
 		return 0, nil
@@ -87,7 +87,8 @@ func (k *kernel) commonAttributes(path string, s sight) (attributes, error) {
 			return common, nil
 		}
 		// The one that differs may be covered.
-		if err := k.lookInTable(path, unix.AT_SYMLINK_NOFOLLOW, false, &s); err != nil {
+		s = new(sight)
+		if err := k.lookInTable(path, unix.AT_SYMLINK_NOFOLLOW, false, s); err != nil {
 			return 0, err
 		}
 	}

@@ -57,7 +57,7 @@ func (k *kernel) inspect(path string) (Info, error) {
 	info := Info{Kind: s.kind(), Mounted: s.mounted, MountID: s.mountID, FileID: s.fileID(), ReadOnly: s.readOnly}
 	if err == nil && s.mounted {
 		var common attributes
-		common, err = k.commonAttributes(path, s)
+		common, err = k.commonAttributes(path, &s)
 		info.Flags = common.flags()
 		info.IDMapped = common&unix.MOUNT_ATTR_IDMAP != 0
 	}

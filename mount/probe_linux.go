@@ -13,14 +13,14 @@ type probeTarget struct {
 	local  bool
 	kind   Kind
 	device uint64 // that a device node stands for
-	sight  sight
+	sight  *sight
 }
 
 func (k *kernel) Probe(ctx context.Context, path string) error {
 	target, err := k.findProbeTarget(ctx, path)
 	if err == nil {
 		_, err = run(ctx, &k.calls, target.key, path, func() (*unix.Statfs_t, error) {
-			if err := checkHealth(path, &target.sight); err != nil {
+			if err := checkHealth(path, target.sight); err != nil {
 				return nil, err
 			}
 			return statfs(path, target.local)
@@ -31,8 +31,8 @@ func (k *kernel) Probe(ctx context.Context, path string) error {
 
 func (k *kernel) findProbeTarget(ctx context.Context, path string) (probeTarget, error) {
 	return atPath(ctx, k, "probe", path, func(path string) (probeTarget, error) {
-		var s sight
-		err := k.look(path, 0, &s)
+		s := new(sight)
+		err := k.look(path, 0, s)
 		// Keyed by mount and not by path, so that a new mount does not inherit a hung call.
 		// The table's mount ids are used again, but not a device that a hung call holds.
 		key := callKey{class: "statfs", mountID: s.mountID, device: unix.Mkdev(s.stat.Dev_major, s.stat.Dev_minor)}

@@ -26,7 +26,7 @@ type mountIDRequest struct {
 	param uint64
 }
 
-// statmountReply is struct statmount, with room for one string.
+// statmountReply is struct statmount without its strings, for which every look would have to grow its stack.
 type statmountReply struct {
 	_       [4]byte
 	options uint32
@@ -41,14 +41,19 @@ type statmountReply struct {
 	_       [32]byte
 	root    uint32
 	_       [404]byte
-	text    [1024]byte
+}
+
+// statmountTextReply has room for one string.
+type statmountTextReply struct {
+	statmountReply
+	text [1024]byte
 }
 
 func (r *statmountReply) readOnly() bool {
 	return r.attr&unix.MOUNT_ATTR_RDONLY != 0 || r.sbFlags&unix.MS_RDONLY != 0
 }
 
-func statmount(id, mask uint64, reply *statmountReply) error {
+func statmount[Reply statmountReply | statmountTextReply](id, mask uint64, reply *Reply) error {
 	req := mountIDRequest{size: unix.MNT_ID_REQ_SIZE_VER0, id: id, param: mask}
 	_, _, errno := unix.Syscall6(unix.SYS_STATMOUNT, uintptr(unsafe.Pointer(&req)), uintptr(unsafe.Pointer(reply)), unsafe.Sizeof(*reply), 0, 0, 0)
 	if errno != 0 {
@@ -59,7 +64,7 @@ func statmount(id, mask uint64, reply *statmountReply) error {
 
 // showsWholeFilesystem says that a mount's root is its filesystem's.
 func showsWholeFilesystem(id uint64) bool {
-	var r statmountReply
+	var r statmountTextReply
 	return statmount(id, statmountRoot, &r) == nil && r.root < uint32(len(r.text)) && unix.ByteSliceToString(r.text[r.root:]) == "/"
 }
 
@@ -86,7 +91,7 @@ func everySubmount(id uint64, ok func(id uint64) bool) bool {
 
 // filesystemOptions returns the options of a mount's filesystem, if the kernel tells them.
 func filesystemOptions(id uint64) []string {
-	var r statmountReply
+	var r statmountTextReply
 	if statmount(id, statmountOptions, &r) != nil || r.mask&statmountOptions == 0 || r.options >= uint32(len(r.text)) {
 		return nil
 	}
