@@ -12,6 +12,7 @@ type Disks interface {
 	Mounter
 	// AttachLoop returns the loop device of a file, making one only if the file, by whatever
 	// name, has none. A device that was waiting to be detached is kept after all.
+	// The device uses direct I/O where the file's disk allows it, so that no page is cached twice.
 	// It takes an flock on the file meanwhile, so the caller must not hold one.
 	AttachLoop(ctx context.Context, req LoopRequest) (Loop, error)
 	// FindLoop returns the loop device of a file, or fs.ErrNotExist. It goes by device and inode,
@@ -61,6 +62,9 @@ type LoopRequest struct {
 	File string
 	// ReadOnly must agree with the device that the file has already, if any, or the error is ErrBusy.
 	ReadOnly bool
+	// SectorSize is 512 or 4096, and 0 means 512. It counts only for a new device. A filesystem mounts
+	// only from sectors no larger than those it was made for, but some disks do direct I/O only in 4096.
+	SectorSize int
 }
 
 // Loop is a loop device.
@@ -87,6 +91,9 @@ type FormatRequest struct {
 	// Device is a block device or an image file.
 	Device string
 	FSType string
+	// SectorSize is the largest that the filesystem must mount from: 512 or 4096, and 0 means 512.
+	// At 4096, ext3 and ext4 need 8 MiB.
+	SectorSize int
 }
 
 // GrowRequest describes a filesystem to grow.

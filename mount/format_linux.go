@@ -1,6 +1,7 @@
 package mount
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -71,13 +72,17 @@ func (m mkfs) format(ctx context.Context, disk *os.File, extra ...string) error 
 }
 
 // formatExt sees to it that the filesystem has a journal, and nothing in it.
-func (m mkfs) formatExt(ctx context.Context, disk *os.File) error {
+func (m mkfs) formatExt(ctx context.Context, disk *os.File, sectorSize int) error {
 	size, err := disk.Seek(0, io.SeekEnd)
 	if err != nil {
 		return err
 	}
 	var extra []string
 	switch {
+	case sectorSize == largeSector && size < minJournalBlocks*usualBlock:
+		return invalid(fmt.Sprintf("%d bytes are too few for a filesystem with a journal: on 4096-byte sectors it needs 8 MiB", size))
+	case sectorSize == largeSector:
+		extra = []string{"-b", "4096"}
 	case size < minJournalBlocks*smallBlock:
 		return invalid(fmt.Sprintf("%d bytes are too few for a filesystem with a journal: it needs 2 MiB", size))
 	case size < minJournalBlocks*usualBlock:
@@ -87,6 +92,15 @@ func (m mkfs) formatExt(ctx context.Context, disk *os.File) error {
 		return err
 	}
 	return removeLostAndFound(ctx, disk)
+}
+
+// formatXFS leaves small sectors to mkfs, which refuses any below the disk's own.
+// Whichever size it then takes mounts from small ones too.
+func (m mkfs) formatXFS(ctx context.Context, disk *os.File, sectorSize int) error {
+	if sectorSize == largeSector {
+		return m.format(ctx, disk, "-s", "size=4096")
+	}
+	return m.format(ctx, disk)
 }
 
 func unknownFilesystem(fsType string) error {
@@ -103,7 +117,7 @@ func (*kernel) CanFormat(fsType string) error {
 
 func (k *kernel) Format(ctx context.Context, req FormatRequest) error {
 	program, err := mkfsFor(req.FSType)
-	if err != nil {
+	if err := cmp.Or(err, checkSectorSize(req.SectorSize)); err != nil {
 		return pathError("format", req.Device, err)
 	}
 	return k.rewrite(ctx, "format", req.Device, func(ctx context.Context, disk *os.File) error {
@@ -112,9 +126,9 @@ func (k *kernel) Format(ctx context.Context, req FormatRequest) error {
 		}
 		var err error
 		if req.FSType == "xfs" {
-			err = program.format(ctx, disk)
+			err = program.formatXFS(ctx, disk, req.SectorSize)
 		} else {
-			err = program.formatExt(ctx, disk)
+			err = program.formatExt(ctx, disk, req.SectorSize)
 		}
 		if err != nil {
 			return err

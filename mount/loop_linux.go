@@ -47,6 +47,9 @@ func closeFile(f *os.File) { _ = f.Close() }
 
 func (k *kernel) AttachLoop(ctx context.Context, req LoopRequest) (Loop, error) {
 	l, err := atPath(ctx, k, "change", req.File, func(path string) (Loop, error) {
+		if err := checkSectorSize(req.SectorSize); err != nil {
+			return Loop{}, err
+		}
 		file, err := openImage(path, unix.O_RDONLY)
 		if err != nil {
 			return Loop{}, err
@@ -63,12 +66,16 @@ func (k *kernel) AttachLoop(ctx context.Context, req LoopRequest) (Loop, error) 
 		path = fdPath(int(file.Fd()))
 		l, err := findLoop(path)
 		if errors.Is(err, errNoLoop) {
-			return newLoop(path, req.ReadOnly)
+			return newLoop(path, req)
 		} else if err != nil {
 			return Loop{}, err
 		}
 		defer closeFile(l.File)
-		return l.adopt(req.ReadOnly)
+		adopted, err := l.adopt(req.ReadOnly)
+		if err == nil {
+			l.goDirect(file)
+		}
+		return adopted, err
 	})
 	return l, pathError("attach", req.File, err)
 }
@@ -100,9 +107,9 @@ func (l loop) adopt(readOnly bool) (Loop, error) {
 	return l.public(), unix.IoctlLoopSetStatus64(l.fd(), l.info)
 }
 
-func newLoop(path string, readOnly bool) (Loop, error) {
+func newLoop(path string, req LoopRequest) (Loop, error) {
 	mode := unix.O_RDWR
-	if readOnly {
+	if req.ReadOnly {
 		mode = unix.O_RDONLY // which makes the device read-only
 	}
 	file, err := openImage(path, mode)
@@ -121,22 +128,32 @@ func newLoop(path string, readOnly bool) (Loop, error) {
 			return Loop{}, fmt.Errorf("find a free loop device: %w", err)
 		}
 		name := fmt.Sprintf("loop%d", n)
-		if err := configureLoop(name, file, mode); !isAny(err, unix.EBUSY, unix.ENXIO) {
-			return Loop{Device: "/dev/" + name, ReadOnly: readOnly}, err
+		if err := configureLoop(name, file, mode, req.SectorSize); !isAny(err, unix.EBUSY, unix.ENXIO) {
+			return Loop{Device: "/dev/" + name, ReadOnly: req.ReadOnly}, err
 		}
 		time.Sleep(time.Millisecond)
 	}
 	return Loop{}, errors.New("other processes keep taking the free loop device")
 }
 
-func configureLoop(name string, file *os.File, mode int) error {
+func configureLoop(name string, file *os.File, mode, sectorSize int) error {
 	device, err := openNode("/dev/"+name, "/sys/block/"+name, unix.S_IFBLK, mode)
 	if err != nil {
 		return err
 	}
 	defer closeFile(device)
-	// Every kernel has this request, and LOOP_CONFIGURE adds only settings that are not needed.
-	return unix.IoctlSetInt(int(device.Fd()), unix.LOOP_SET_FD, int(file.Fd()))
+	// Size is the sector's. Left at 0, it would follow the disk's once there is direct I/O.
+	config := unix.LoopConfig{Fd: uint32(file.Fd()), Size: uint32(max(sectorSize, smallSector))}
+	if suitsDirectIO(file) {
+		config.Info.Flags = unix.LO_FLAGS_DIRECT_IO // the kernel drops it if the sector is too small for the disk
+	}
+	if err := unix.IoctlLoopConfigure(int(device.Fd()), &config); err != nil {
+		return err
+	}
+	if config.Info.Flags != 0 {
+		dropCache(file)
+	}
+	return nil
 }
 
 // openNode opens a device, making its node from sysfs if need be: a container's /dev does not grow.

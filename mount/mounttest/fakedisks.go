@@ -123,7 +123,11 @@ func (f *FakeDisks) Format(ctx context.Context, req mount.FormatRequest) error {
 		if err := knownFilesystem(req.FSType); err != nil {
 			return err
 		}
-		switch least := leastSize[req.FSType]; {
+		if err := checkSectorSize(req.SectorSize); err != nil {
+			return err
+		}
+		// A journal takes 2048 blocks, and no block is smaller than a sector.
+		switch least := max(leastSize[req.FSType], 2048*int64(req.SectorSize)); {
 		case f.isMounted(d):
 			return errDeviceMounted
 		case f.devices[d.path]:

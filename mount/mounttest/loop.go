@@ -17,6 +17,9 @@ import (
 func (f *FakeDisks) AttachLoop(ctx context.Context, req mount.LoopRequest) (mount.Loop, error) {
 	var loop mount.Loop
 	err := f.answer(ctx, Call{Op: OpAttachLoop, Path: req.File, ReadOnly: req.ReadOnly}, func() error {
+		if err := checkSectorSize(req.SectorSize); err != nil {
+			return err
+		}
 		p, err := f.find(req.File)
 		if err != nil {
 			return err
@@ -42,6 +45,14 @@ func (f *FakeDisks) AttachLoop(ctx context.Context, req mount.LoopRequest) (moun
 		return mount.Loop{}, err
 	}
 	return loop, nil
+}
+
+// checkSectorSize is all that the fake makes of sectors: any filesystem mounts from any size.
+func checkSectorSize(size int) error {
+	if size != 0 && size != 512 && size != 4096 {
+		return invalid(fmt.Sprintf("the sector size must be 512 or 4096, not %d", size))
+	}
+	return nil
 }
 
 func (f *Fake) newLoop(image place, readOnly bool) (*disk, error) {
