@@ -121,7 +121,7 @@ func (k *kernel) Format(ctx context.Context, req FormatRequest) error {
 		return pathError("format", req.Device, err)
 	}
 	return k.rewrite(ctx, "format", req.Device, func(ctx context.Context, disk *os.File) error {
-		if err := checkUnused(disk); err != nil {
+		if err := k.checkUnused(disk); err != nil {
 			return err
 		}
 		var err error
@@ -151,12 +151,12 @@ func (k *kernel) rewrite(ctx context.Context, op, device string, fn func(context
 }
 
 // checkUnused refuses a device, or the file behind a loop device, that is mounted in any namespace.
-func checkUnused(disk *os.File) error {
+func (k *kernel) checkUnused(disk *os.File) error {
 	path := fdPath(int(disk.Fd()))
 	if info, err := disk.Stat(); err != nil {
 		return err
 	} else if info.Mode().IsRegular() {
-		l, err := findLoop(path)
+		l, err := k.loops.ofFile(disk)
 		if errors.Is(err, errNoLoop) {
 			return nil
 		} else if err != nil {
@@ -205,7 +205,7 @@ func (k *kernel) Grow(ctx context.Context, req GrowRequest) error {
 		case req.FSType != "ext3" && req.FSType != "ext4":
 			return unknownFilesystem(req.FSType)
 		}
-		if err := checkUnused(disk); err != nil {
+		if err := k.checkUnused(disk); err != nil {
 			return err
 		}
 		if err := preen(ctx, disk); err != nil { // resize2fs insists on a fresh check

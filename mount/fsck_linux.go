@@ -29,7 +29,7 @@ func (k *kernel) Check(ctx context.Context, device string) error {
 		if err != nil {
 			return err
 		}
-		if found.dirtyJournal && !found.hasErrors && checkUnused(disk) == nil {
+		if found.dirtyJournal && !found.hasErrors && k.checkUnused(disk) == nil {
 			// A filesystem that failed may have got its mark only as far as the journal.
 			// Should this fail, the kernel replays the journal, or says why it cannot.
 			_, _ = e2fsck.run(ctx, disk, "-p", "-E", "journal_only", helperDisk)
@@ -38,7 +38,7 @@ func (k *kernel) Check(ctx context.Context, device string) error {
 		if err != nil || !found.hasErrors {
 			return err
 		}
-		if err := checkUnused(disk); err != nil {
+		if err := k.checkUnused(disk); err != nil {
 			return fmt.Errorf("the filesystem is marked as having errors, and cannot be checked until all that use it have stopped: %w", err)
 		}
 		return preen(ctx, disk)

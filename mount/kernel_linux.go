@@ -22,6 +22,7 @@ type kernel struct {
 	calls calls
 
 	table  tableCache
+	loops  loopFinder
 	bootID atomic.Pointer[string]   // read once, as no process outlives its boot
 	scope  atomic.Pointer[[]string] // what scopeCommand found
 }

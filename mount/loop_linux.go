@@ -4,10 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -16,7 +13,7 @@ import (
 var _ Disks = (*kernel)(nil)
 
 // maxDetachPause ends the doubling pauses after which a loop device counts as in use.
-// udev, and anyone who looks for a loop device, holds each of them open for a moment.
+// udev, and some programs that look for a loop device, hold each of them open for a moment.
 const maxDetachPause = 512 * time.Millisecond
 
 // loop is an open loop device. While it is open, it stays attached to the same file.
@@ -63,10 +60,9 @@ func (k *kernel) AttachLoop(ctx context.Context, req LoopRequest) (Loop, error) 
 		if err := ctx.Err(); err != nil {
 			return Loop{}, err
 		}
-		path = fdPath(int(file.Fd()))
-		l, err := findLoop(path)
+		l, err := k.loops.ofFile(file)
 		if errors.Is(err, errNoLoop) {
-			return newLoop(path, req)
+			return newLoop(fdPath(int(file.Fd())), req)
 		} else if err != nil {
 			return Loop{}, err
 		}
@@ -150,6 +146,7 @@ func configureLoop(name string, file *os.File, mode, sectorSize int) error {
 	if err := unix.IoctlLoopConfigure(int(device.Fd()), &config); err != nil {
 		return err
 	}
+	markFile(file, name)
 	if config.Info.Flags != 0 {
 		dropCache(file)
 	}
@@ -176,101 +173,9 @@ func openNode(path, sysDir string, kind uint32, flags int) (*os.File, error) {
 	return os.OpenFile(path, flags, 0)
 }
 
-var errNoLoop = fmt.Errorf("no loop device: %w", fs.ErrNotExist)
-
-// findLoop opens the loop device of the file at path or, if there is no file, of one deleted from there.
-func findLoop(path string) (loop, error) {
-	var stat unix.Stat_t
-	if err := unix.Stat(path, &stat); isMissing(err) {
-		return firstLoop(deletedFrom(path))
-	} else if err != nil {
-		return loop{}, err
-	}
-	return firstLoop(func(l loop, _ string) bool { return l.inode() == inodeOf(&stat) })
-}
-
-// firstLoop opens the first device that matches, given the name that sysfs has for its file.
-// Doubt about any device is an error, as it may be the one.
-func firstLoop(match func(l loop, backing string) bool) (loop, error) {
-	entries, err := os.ReadDir("/sys/block")
-	if err != nil {
-		return loop{}, errors.New("cannot list loop devices: " + err.Error())
-	}
-	for _, e := range entries {
-		if !strings.HasPrefix(e.Name(), "loop") {
-			continue
-		}
-		l, backing, err := openLoop(e.Name())
-		switch {
-		case isAny(err, unix.ENOENT, unix.ENXIO, unix.ENODEV): // free, or about to be
-		case err != nil:
-			return loop{}, fmt.Errorf("look at %s: %w", e.Name(), err)
-		case match(l, backing):
-			return l, nil
-		default:
-			closeFile(l.File)
-		}
-	}
-	return loop{}, errNoLoop
-}
-
-func openLoop(name string) (l loop, backing string, err error) {
-	sysDir := "/sys/block/" + name
-	if err := unix.Access(sysDir+"/loop", unix.F_OK); err != nil {
-		return l, "", err
-	}
-	if l.File, err = openNode("/dev/"+name, sysDir, unix.S_IFBLK, unix.O_RDONLY); err != nil {
-		return l, "", err
-	}
-	if l.info, err = unix.IoctlLoopGetStatus64(l.fd()); err != nil {
-		closeFile(l.File)
-		return l, "", err
-	}
-	return l, backingName(sysDir), nil
-}
-
-// backingName is a hint, or empty: the name may have come to mean another file.
-func backingName(sysDir string) string {
-	text, _ := os.ReadFile(sysDir + "/loop/backing_file")
-	return strings.TrimSuffix(string(text), "\n")
-}
-
-// deletedFrom matches the devices of files that were deleted from path. The filesystem
-// must agree too, since the same path is another place in another mount namespace.
-func deletedFrom(path string) func(loop, string) bool {
-	existing, rest := resolvePart(path)
-	var stat unix.Stat_t
-	var filesystem unix.Statfs_t
-	known := unix.Stat(existing, &stat) == nil && unix.Statfs(existing, &filesystem) == nil
-	overlay := filesystem.Type == unix.OVERLAYFS_SUPER_MAGIC // its files have their layers' device numbers
-	return func(l loop, backing string) bool {
-		return known && backing == filepath.Join(existing, rest)+" (deleted)" && !l.shows(backing) &&
-			(overlay || l.inode().device == inodeOf(&stat).device)
-	}
-}
-
-// resolvePart splits path into the part that exists, without symlinks, and the rest.
-func resolvePart(path string) (existing, rest string) {
-	for range unix.PathMax {
-		if resolved, err := filepath.EvalSymlinks(path); err == nil {
-			return resolved, rest
-		}
-		dir, name := filepath.Split(strings.TrimRight(path, "/"))
-		switch link, err := os.Readlink(dir + name); {
-		case err != nil:
-			path, rest = dir, filepath.Join(name, rest)
-		case filepath.IsAbs(link):
-			path = link
-		default:
-			path = dir + link
-		}
-	}
-	return "", ""
-}
-
 func (k *kernel) FindLoop(ctx context.Context, file string) (Loop, error) {
 	l, err := atPath(ctx, k, "change", file, func(path string) (Loop, error) {
-		l, err := findLoop(path)
+		l, err := k.loops.find(path)
 		if err != nil {
 			return Loop{}, err
 		}
@@ -283,9 +188,9 @@ func (k *kernel) FindLoop(ctx context.Context, file string) (Loop, error) {
 func (k *kernel) DetachLoop(ctx context.Context, file string) error {
 	return k.change(ctx, "detach", file, func(path string) error {
 		for pause := time.Millisecond / 2; ctx.Err() == nil; pause *= 2 {
-			l, err := findLoop(path)
+			l, err := k.loops.find(path)
 			if errors.Is(err, errNoLoop) { // nothing else would ever free the device of a replaced file
-				l, err = firstLoop(deletedFrom(path))
+				l, err = k.loops.deletedFrom(path)
 			}
 			if errors.Is(err, errNoLoop) {
 				return nil
@@ -310,7 +215,7 @@ func (k *kernel) DetachLoop(ctx context.Context, file string) error {
 
 func (k *kernel) ResizeLoop(ctx context.Context, file string) error {
 	return k.change(ctx, "resize the loop device of", file, func(path string) error {
-		l, err := findLoop(path)
+		l, err := k.loops.find(path)
 		if errors.Is(err, errNoLoop) {
 			return nil
 		} else if err != nil {
