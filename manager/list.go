@@ -53,7 +53,7 @@ func (m *Manager) Capacity(ctx context.Context, class string) (int64, error) {
 			return 0, err
 		}
 		err = t.call(Step{Name: "capacity", Driver: t.pluginName}, volume.SecretRef{}, func(ctx context.Context, _ volume.Secret) (err error) {
-			free, err = plugin.Capacity(ctx, volume.CapacityRequest{Parameters: parsed.Parameters, Topology: node.Topology})
+			free, err = plugin.Capacity(ctx, volume.CapacityRequest{Class: class.Name, Parameters: parsed.Parameters, Topology: node.Topology})
 			return err
 		})
 		return free, err

@@ -35,8 +35,12 @@ func (k *kernel) Thaw(ctx context.Context, path string) error {
 	})
 }
 
-// ioctlMount refuses a bare directory, where the request would strike the host's filesystem.
 func (k *kernel) ioctlMount(path string, request uint) error {
+	return k.onMountPoint(path, func(fd int) error { return unix.IoctlSetInt(fd, request, 0) })
+}
+
+// onMountPoint refuses a bare directory, where f would strike the host's filesystem.
+func (k *kernel) onMountPoint(path string, f func(fd int) error) error {
 	// Open first: the descriptor keeps the mount from going after the check.
 	fd, err := openAt(unix.AT_FDCWD, path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW)
 	if err != nil {
@@ -48,5 +52,5 @@ func (k *kernel) ioctlMount(path string, request uint) error {
 	} else if !info.Mounted {
 		return errNotMountPoint
 	}
-	return unix.IoctlSetInt(fd, request, 0)
+	return f(fd)
 }

@@ -120,6 +120,8 @@ type UnmountRequest struct {
 	Target string
 	// Lazy takes a busy mount out of sight at once. Whoever has files open keeps them.
 	Lazy bool
+	// Once gives ErrBusy at the first refusal, for a caller that expects it. Otherwise a use that lasts only a moment is waited out.
+	Once bool
 }
 
 // Kind is the type of file at a path.

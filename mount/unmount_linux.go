@@ -35,7 +35,7 @@ func (k *kernel) Unmount(ctx context.Context, req UnmountRequest) error {
 			var now sight
 			if lookErr := k.look(target, unix.AT_SYMLINK_NOFOLLOW, &now); isMissing(lookErr) || lookErr == nil && now.mountID != top.mountID {
 				return nil // someone else removed the layer, and the next is not ours to take
-			} else if lookErr != nil || req.Lazy || errors.Is(err, unix.EPERM) {
+			} else if lookErr != nil || req.Lazy || req.Once || errors.Is(err, unix.EPERM) {
 				return err
 			}
 			had, subErr := k.unmountSubmounts(ctx, target, &now)

@@ -19,4 +19,6 @@ type Copier interface {
 type Progress struct {
 	Done  int64 `json:"done"`
 	Total int64 `json:"total"`
+	// Advice, if set, tells a person how such a copy could be faster.
+	Advice string `json:"advice,omitempty"`
 }

@@ -125,6 +125,8 @@ type ListVolumesRequest struct{}
 
 // CapacityRequest is the input of Capacity.
 type CapacityRequest struct {
+	// Class is the name of the class whose Parameters these are, if the caller knows it.
+	Class      string
 	Parameters map[string]string
 	// Topology, if set, counts only what is reachable from there.
 	Topology map[string]string

@@ -29,6 +29,7 @@ type copyRequest struct {
 	size   int64
 	block  bool
 	fsType string
+	class  class
 }
 
 // origin returns the item that a source names.
@@ -40,7 +41,21 @@ func origin(source volume.Source) (kind, string) {
 }
 
 // meter is the progress of a copy, which anyone may read while it runs.
-type meter struct{ done, total atomic.Int64 }
+type meter struct {
+	done, total atomic.Int64
+	// wantsReflinks says that only its filesystem keeps the copy from being one.
+	wantsReflinks atomic.Bool
+}
+
+const reflinkAdvice = "this disk has no reflinks, so every byte is copied; in a class with the parameter poolSize, snapshots and clones are instant"
+
+func (m *meter) read() volume.Progress {
+	progress := volume.Progress{Done: m.done.Load(), Total: m.total.Load()}
+	if progress.Done > 0 && m.wantsReflinks.Load() {
+		progress.Advice = reflinkAdvice
+	}
+	return progress
+}
 
 // copyJob is one copy. It runs in a goroutine of its own, which holds the locks of the
 // target and the source, so other calls on either wait as they would for a call.
@@ -69,15 +84,16 @@ type copies struct {
 type fillFunc func(ctx context.Context, draft *item, progress *meter) error
 
 // run starts a copy or joins it, and waits until it or ctx ends.
-func (c *copies) run(ctx context.Context, s *store, req copyRequest, fill fillFunc) (*item, error) {
+func (c *copies) run(ctx context.Context, s *store, req copyRequest, where placement, fill fillFunc) (*item, error) {
 	work := func(ctx context.Context, progress *meter) (*item, error) {
-		return s.create(ctx, req.kind, req.name, req.source, func(draft *item) error { return fill(ctx, draft, progress) })
+		return s.create(ctx, req.kind, req.name, req.source, where, func(draft *item) error { return fill(ctx, draft, progress) })
 	}
-	if _, err := s.load(req.kind, req.kind.id(req.name)); err == nil {
+	if _, err := s.peek(ctx, req.kind, req.kind.id(req.name)); err == nil {
 		return work(ctx, &meter{}) // no job, as cancelling one would say that nothing is left
 	}
 	var estimate int64
-	if source, err := s.load(origin(req.source)); err == nil { // the job reports a failure
+	sourceKind, sourceID := origin(req.source)
+	if source, err := s.peek(ctx, sourceKind, sourceID); err == nil { // the job reports a failure
 		estimate = source.size
 	}
 	job, err := c.start(ctx, req, estimate, work)
@@ -194,7 +210,7 @@ func (p *Plugin) CopyProgress(name string) (volume.Progress, bool) {
 	defer c.mu.Unlock()
 	for _, k := range []kind{volumes, snapshots} {
 		if job := c.jobs[k.id(name)]; job != nil && job.running() {
-			return volume.Progress{Done: job.meter.done.Load(), Total: job.meter.total.Load()}, true
+			return job.meter.read(), true
 		}
 	}
 	return volume.Progress{}, false
@@ -208,7 +224,7 @@ func (p *Plugin) CancelCopy(ctx context.Context, name string) (bool, error) {
 }
 
 // Close cancels every copy, and returns once their sources are thawed and nothing is left of them.
-// No copy starts again before Init. It unmounts nothing.
+// No copy starts again before Init. It unmounts no volume, and only the pools that nothing uses.
 func (p *Plugin) Close() error {
 	var ending []*copyJob
 	c := p.copies()
@@ -221,6 +237,9 @@ func (p *Plugin) Close() error {
 	c.mu.Unlock()
 	for _, job := range ending {
 		<-job.done // with no limit: a freeze that is under way would outlive the process
+	}
+	if s := p.store.Load(); s != nil {
+		s.lingering.finish()
 	}
 	return nil
 }

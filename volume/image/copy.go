@@ -17,10 +17,26 @@ import (
 
 // copy makes dst's image what src's is at one instant. The caller has src's lock, so no new user can come.
 func (s *store) copy(ctx context.Context, dst, src *item, progress *meter) error {
-	dst.FSType, dst.Filled, dst.Made, dst.Quiesced = src.FSType, src.Filled, src.Made, src.Quiesced
+	dst.FSType, dst.Filled, dst.Made, dst.SectorSize, dst.Quiesced = src.FSType, src.Filled, src.Made, src.SectorSize, src.Quiesced
+	// A write to a block that is shared needs new room, so a reserved image shares none.
+	private := dst.Reserved || src.Reserved
+	progress.wantsReflinks.Store(!private && dst.site == src.site)
+	var reflinked bool
+	err := s.atOneInstant(ctx, dst, src, func(live bool) (err error) {
+		reflinked, err = copyFile(ctx, dst.image(), src.image(), live, progress)
+		return err
+	})
+	if err != nil || !private || !reflinked {
+		return err
+	}
+	return unshare(ctx, dst.image(), progress)
+}
+
+// atOneInstant calls f once src's image is consistent. live says that it may change meanwhile.
+func (s *store) atOneInstant(ctx context.Context, dst, src *item, f func(live bool) error) error {
 	loop, err := s.disks.FindLoop(ctx, src.image())
 	if errors.Is(err, fs.ErrNotExist) || err == nil && loop.ReadOnly {
-		return copyFile(ctx, dst.image(), src.image(), false, progress)
+		return f(false)
 	} else if err != nil {
 		return err
 	}
@@ -30,39 +46,58 @@ func (s *store) copy(ctx context.Context, dst, src *item, progress *meter) error
 	}
 	if at != "" && !src.block() && !src.lent() {
 		dst.Quiesced = true
-		return s.whileFrozen(ctx, src.id, at, func() error { return copyFile(ctx, dst.image(), src.image(), false, progress) })
+		return s.whileFrozen(ctx, src.id, at, func() error { return f(false) })
 	}
 	// Whoever has a raw device open cannot be seen, so an attached one counts as in use.
 	live, err := claimed(loop.Device)
 	if err := cmp.Or(err, flush(loop.Device)); err != nil {
 		return err
 	}
-	return copyFile(ctx, dst.image(), src.image(), live || src.block() || src.lent(), progress)
+	return f(live || src.block() || src.lent())
 }
 
-// copyFile copies a file that is live, and so may change meanwhile, only if it can in one step.
-func copyFile(ctx context.Context, to, from string, live bool, progress *meter) (err error) {
+// copyFile copies a file that is live, and so may change meanwhile, only if it can in one step. It reports whether it made a reflink.
+func copyFile(ctx context.Context, to, from string, live bool, progress *meter) (reflinked bool, _ error) {
+	err := withFiles(to, from, func(dst, src *os.File) error {
+		err := whenCommitted(ctx, func() error { return reflink(dst, src) })
+		if !errors.Is(err, errors.ErrUnsupported) {
+			reflinked = true
+			return err
+		}
+		if err := dst.Truncate(0); err != nil { // ZFS may have cloned a part
+			return err
+		}
+		if live {
+			return inUse("the volume is in use and cannot be frozen: release it first, or keep it and its copy in one class with a poolSize, which has reflinks")
+		}
+		return copySparse(ctx, dst, src, progress)
+	})
+	return reflinked, err
+}
+
+// unshare replaces a reflink with a copy of it. The source's writers need not wait for that.
+func unshare(ctx context.Context, path string, progress *meter) error {
+	link := path + ".shared"
+	if err := os.Rename(path, link); err != nil {
+		return err
+	}
+	if err := withFiles(path, link, func(dst, src *os.File) error { return copySparse(ctx, dst, src, progress) }); err != nil {
+		return err
+	}
+	return os.Remove(link)
+}
+
+func withFiles(to, from string, f func(dst, src *os.File) error) error {
 	src, err := os.Open(from)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = src.Close() }()
-	dst, err := os.OpenFile(to, os.O_WRONLY, 0)
+	dst, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
-	defer func() { err = cmp.Or(err, dst.Close()) }()
-	err = whenCommitted(ctx, func() error { return reflink(dst, src) })
-	if !errors.Is(err, errors.ErrUnsupported) {
-		return err
-	}
-	if err := dst.Truncate(0); err != nil { // ZFS may have cloned a part
-		return err
-	}
-	if live {
-		return inUse("the volume is in use and cannot be frozen: release it first, or keep the plugin's directory on a filesystem with reflinks, such as xfs")
-	}
-	return copySparse(ctx, dst, src, progress)
+	return cmp.Or(f(dst, src), dst.Close())
 }
 
 // commitWait is a little more than the 5 seconds after which ZFS commits what was written.
@@ -128,7 +163,7 @@ func (s *store) whileFrozen(ctx context.Context, id, at string, f func() error) 
 
 // thawAbandoned thaws what killed processes left frozen. One volume's failure must not fail a call on another.
 func (s *store) thawAbandoned(ctx context.Context) {
-	if err := s.abandoned(frozenDir, func(id, marker string) error { return s.thaw(ctx, id, marker) }); err != nil {
+	if err := s.abandoned(s.path(frozenDir), func(id, marker string) error { return s.thaw(ctx, id, marker) }); err != nil {
 		s.Logger.Warn("cannot thaw a volume; the next step tries again", zap.Error(err))
 	}
 }

@@ -6,13 +6,10 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
 	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
@@ -23,11 +20,15 @@ import (
 // a smaller volume, or by one of another kind or source, gives volume.ErrConflict.
 func (p *Plugin) CreateVolume(ctx context.Context, req volume.CreateVolumeRequest) (volume.Volume, error) {
 	req = foldFSType(req)
-	if err := cmp.Or(checkName(req.Name), checkCreatable(req.Spec), checkKeys("parameter", req.Parameters), checkKeys("parameter", req.MutableParameters)); err != nil {
+	if err := cmp.Or(checkName(req.Name), checkCreatable(req.Spec), checkKeys("parameter", req.MutableParameters)); err != nil {
 		return volume.Volume{}, err
 	}
 	if req.Source.Snapshot != "" && req.Source.Volume != "" {
 		return volume.Volume{}, verdict.Invalidf("the source must be a snapshot or a volume, not both")
+	}
+	c, err := parseClass(req.Spec.Class, req.Parameters)
+	if err != nil {
+		return volume.Volume{}, err
 	}
 	size, err := roundUp(req.Spec.Capacity)
 	if err != nil {
@@ -39,13 +40,18 @@ func (p *Plugin) CreateVolume(ctx context.Context, req volume.CreateVolumeReques
 	}
 	var v *item
 	if req.Source == (volume.Source{}) {
-		v, err = s.create(ctx, volumes, req.Name, req.Source, func(v *item) error {
+		v, err = s.create(ctx, volumes, req.Name, req.Source, s.inClass(c), func(v *item) error {
+			v.Reserved = c.reserve
+			if err := s.checkCanReserve(ctx, v); err != nil {
+				return err
+			}
 			return s.format(ctx, v, req.Spec, cmp.Or(size, defaultSize))
 		})
 	} else {
 		spec := req.Spec.Clone() // the copy may outlast the call
-		wanted := copyRequest{kind: volumes, name: req.Name, source: req.Source, size: size, block: spec.Block, fsType: spec.FSType}
-		v, err = p.copies().run(ctx, s, wanted, func(ctx context.Context, v *item, progress *meter) error {
+		wanted := copyRequest{kind: volumes, name: req.Name, source: req.Source, size: size, block: spec.Block, fsType: spec.FSType, class: c}
+		v, err = p.copies().run(ctx, s, wanted, s.inClass(c), func(ctx context.Context, v *item, progress *meter) error {
+			v.Reserved = c.reserve
 			return s.restore(ctx, v, spec, size, progress)
 		})
 	}
@@ -54,6 +60,8 @@ func (p *Plugin) CreateVolume(ctx context.Context, req volume.CreateVolumeReques
 		return volume.Volume{}, err
 	case v.size < size:
 		return volume.Volume{}, verdict.Refusef(volume.ErrConflict, "the name is taken by a volume of only %d bytes: expand that, or use another name", v.size)
+	case v.Reserved != c.reserve || v.site.Dir != c.dir || (v.site.Pool == "") != (c.poolSize == 0):
+		return volume.Volume{}, verdict.Refusef(volume.ErrConflict, "the name is taken by a volume with another dir, poolSize or reserve: use another name")
 	case v.suits(req.Spec) != nil:
 		return volume.Volume{}, verdict.Refusef(volume.ErrConflict, "the name is taken, and %v", v.suits(req.Spec))
 	}
@@ -71,7 +79,7 @@ func (p *Plugin) CreateSnapshot(ctx context.Context, req volume.CreateSnapshotRe
 	}
 	wanted := copyRequest{kind: snapshots, name: req.Name, source: volume.Source{Volume: req.Spec.Handle}}
 	raw := isRaw(req.Spec)
-	snap, err := p.copies().run(ctx, s, wanted, func(ctx context.Context, snap *item, progress *meter) error {
+	snap, err := p.copies().run(ctx, s, wanted, s.beside(volumes, req.Spec.Handle), func(ctx context.Context, snap *item, progress *meter) error {
 		snap.Raw = raw
 		return s.with(ctx, volumes, snap.Source.Volume, func(v *item) error { return s.copy(ctx, snap, v, progress) })
 	})
@@ -82,42 +90,63 @@ func (p *Plugin) CreateSnapshot(ctx context.Context, req volume.CreateSnapshotRe
 }
 
 // create returns the item of that name. If there is none, fill makes its image, out of sight.
-func (s *store) create(ctx context.Context, k kind, name string, source volume.Source, fill func(*item) error) (it *item, err error) {
-	s.sweep(ctx)
+func (s *store) create(ctx context.Context, k kind, name string, source volume.Source, where placement, fill func(*item) error) (it *item, err error) {
 	id := k.id(name)
-	err = s.locked(ctx, id, func() error {
-		if it, err = s.load(k, id); errors.Is(err, volume.ErrNotFound) {
-			draft := &item{id: id, dir: s.tempName(id), meta: meta{Version: formatVersion, Name: name, Created: time.Now().UTC(), Source: source}}
-			if err := s.build(ctx, k, draft, fill); err != nil {
-				return err
-			}
-			if it, err = s.load(k, id); err != nil {
-				return &volume.Error{Err: err} // it exists by now
-			}
-		}
+	s.sweep(ctx, site{})
+	// confirm makes the item durable on a repeat too: the first call may have died just before.
+	confirm := func() (err error) {
+		it, err = s.load(k, id)
 		if err != nil {
 			return err
 		}
 		if it.Source != source {
 			return verdict.Refusef(volume.ErrConflict, "the name is taken by a %s with another source: use another name", k.noun)
 		}
-		return flush(s.path(k.dir), s.Dir, filepath.Dir(s.Dir)) // on a repeat too: the first call may have died just before
+		root := s.root(it.site)
+		return flush(filepath.Dir(it.dir), root, filepath.Dir(root))
+	}
+	err = s.locked(ctx, id, func() error {
+		err := s.visit(ctx, id, linger, confirm)
+		if !errors.Is(err, volume.ErrNotFound) {
+			return err
+		}
+		return where(ctx, func(at site) error {
+			s.sweep(ctx, at)
+			draft := &item{id: id, site: at, dir: s.tempName(at, id), meta: meta{Version: formatVersion, Name: name, Created: time.Now().UTC(), Source: source}}
+			if err := s.build(ctx, k, draft, fill); err != nil {
+				return err
+			}
+			return verdict.HadEffect(confirm())
+		})
 	})
 	return it, err
 }
 
 // tempName is never the same twice, as the mkfs of a killed process may still be running.
-func (s *store) tempName(id string) string { return s.path(tmpDir, id+"."+rand.Text()) }
+func (s *store) tempName(at site, id string) string {
+	return filepath.Join(s.root(at), tmpDir, id+"."+rand.Text())
+}
 
 // build puts a finished draft in its place, or leaves nothing.
 func (s *store) build(ctx context.Context, k kind, draft *item, fill func(*item) error) (err error) {
+	final := s.itemAt(draft.site, k, draft.id)
 	defer func() {
 		if err != nil {
 			err = &volume.Error{Err: noRoom(err), NoEffect: true, Permanent: !volume.Retryable(err)}
 			_ = os.RemoveAll(draft.dir) // or else the next sweep does it
+			_ = s.unplace(final)
 		}
 	}()
-	if err := cmp.Or(os.MkdirAll(draft.dir, 0o700), os.MkdirAll(s.path(k.dir), 0o700)); err != nil {
+	// An item that has lost its image may still hold the name, and a device.
+	if err := s.discard(ctx, s.locate(k, draft.id)); err != nil {
+		return err
+	}
+	// The record comes first, so that a delete finds what a crash leaves.
+	if err := s.place(draft.id, draft.site); err != nil {
+		return err
+	}
+	s.clearDrafts(ctx, draft.site, draft.id)
+	if err := cmp.Or(os.MkdirAll(draft.dir, 0o700), os.MkdirAll(filepath.Dir(final.dir), 0o700)); err != nil {
 		return err
 	}
 	if err := os.WriteFile(draft.image(), nil, 0o600); err != nil {
@@ -132,19 +161,21 @@ func (s *store) build(ctx context.Context, k kind, draft *item, fill func(*item)
 	if err := ctx.Err(); err != nil { // the flush may have taken long
 		return err
 	}
-	// An item that has lost its image may still hold the name, and a device.
-	if err := s.discard(ctx, s.locate(k, draft.id)); err != nil {
-		return err
-	}
-	return os.Rename(draft.dir, s.path(k.dir, draft.id))
+	return os.Rename(draft.dir, final.dir)
 }
 
 func (s *store) format(ctx context.Context, v *item, spec *volume.Spec, size int64) error {
 	if !spec.Block {
 		size = max(size, minExt4Size)
 	}
-	if err := os.Truncate(v.image(), size); err != nil || spec.Block {
+	if spec.Block {
+		return s.lengthen(ctx, v, size)
+	}
+	if err := cmp.Or(s.checkRoom(ctx, v, size), os.Truncate(v.image(), size)); err != nil {
 		return err
+	}
+	if v.site.Pool != "" && size >= minLargeSectorSize {
+		v.SectorSize = poolSectorSize
 	}
 	v.FSType, v.Filled, v.Made = cmp.Or(spec.FSType, ext4), size, size
 	if spec.FSType == "" && size >= minXFSSize && s.disks.CanFormat(xfs) == nil {
@@ -156,7 +187,10 @@ func (s *store) format(ctx context.Context, v *item, spec *volume.Spec, size int
 	if err := s.disks.CanFormat(v.FSType); err != nil {
 		return verdict.Refusef(errors.ErrUnsupported, "%w", err)
 	}
-	return s.disks.Format(ctx, mount.FormatRequest{Device: v.image(), FSType: v.FSType})
+	if err := s.disks.Format(ctx, mount.FormatRequest{Device: v.image(), FSType: v.FSType, SectorSize: v.SectorSize}); err != nil {
+		return err
+	}
+	return s.lengthen(ctx, v, size) // only now, as mkfs frees the whole file
 }
 
 // restore copies v's source. A filesystem grows into any extra room when it is staged.
@@ -176,13 +210,16 @@ func (s *store) restore(ctx context.Context, v *item, spec *volume.Spec, size in
 		if size < source.size {
 			return verdict.Invalidf("the source has %d bytes: ask for at least that many", source.size)
 		}
-		if err := source.canGrow(size); err != nil {
+		if err := cmp.Or(source.canGrow(size), s.checkCanReserve(ctx, v), s.checkRoom(ctx, v, size)); err != nil {
 			return err
 		}
 		if err := s.copy(ctx, v, source, progress); err != nil {
 			return err
 		}
-		return os.Truncate(v.image(), size)
+		if v.Reserved {
+			v.Quiesced = false // or its first mount would need room to say so
+		}
+		return s.lengthen(ctx, v, size)
 	})
 }
 
@@ -193,55 +230,4 @@ func noRoom(err error) error {
 		return fmt.Errorf("%w: %w", volume.ErrExhausted, err)
 	}
 	return err
-}
-
-// DeleteVolume gives volume.ErrConflict for a volume in use. A loop device that nothing uses goes with the volume.
-func (p *Plugin) DeleteVolume(ctx context.Context, req volume.DeleteVolumeRequest) error {
-	return p.undo(ctx, req.Spec, func(s *store) error { return p.delete(ctx, s, volumes, req.Spec.Handle) })
-}
-
-// DeleteSnapshot does not affect the volumes that were restored from the snapshot.
-func (p *Plugin) DeleteSnapshot(ctx context.Context, req volume.DeleteSnapshotRequest) error {
-	return p.undo(ctx, Spec("", Options{}), func(s *store) error { return p.delete(ctx, s, snapshots, req.ID) })
-}
-
-// delete cancels a copy to the item. It waits for a copy from it, which somebody still wants.
-func (p *Plugin) delete(ctx context.Context, s *store, k kind, id string) error {
-	if !k.valid(id) {
-		return nil
-	}
-	if _, err := p.copies().stop(ctx, id); err != nil {
-		return err
-	}
-	s.sweep(ctx)
-	return s.locked(ctx, id, func() error {
-		if _, err := s.load(k, id); err != nil && !errors.Is(err, volume.ErrNotFound) {
-			return err
-		}
-		return s.discard(ctx, s.locate(k, id))
-	})
-}
-
-// discard needs no room on the disk. The image goes first: without it, an item does not exist.
-func (s *store) discard(ctx context.Context, it *item) error {
-	if err := s.free(ctx, it, true); err != nil {
-		return err
-	}
-	if _, err := os.Lstat(it.dir); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err := os.Remove(it.image()); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if err := s.Mounter.RemoveAll(ctx, it.dir); err != nil {
-		return err
-	}
-	return flush(filepath.Dir(it.dir))
-}
-
-// sweep removes what killed processes left half made.
-func (s *store) sweep(ctx context.Context) {
-	if err := s.abandoned(tmpDir, func(_, path string) error { return s.Mounter.RemoveAll(ctx, path) }); err != nil {
-		s.Logger.Warn("cannot remove an unfinished image", zap.Error(err))
-	}
 }

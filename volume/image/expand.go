@@ -3,7 +3,6 @@ package image
 import (
 	"context"
 	"fmt"
-	"os"
 
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
@@ -20,12 +19,10 @@ func (p *Plugin) ExpandVolume(ctx context.Context, req volume.ExpandVolumeReques
 		if err := v.canGrow(size); err != nil {
 			return err
 		}
-		if size > v.size {
-			if err := os.Truncate(v.image(), size); err != nil {
-				return volume.Postpone(noRoom(err))
-			}
+		if err := s.lengthen(ctx, v, size); err != nil {
+			return verdict.NoEffect(err)
 		}
-		e = volume.ExpandVolumeResult{Size: max(size, v.size), NodeExpand: !v.block()}
+		e = volume.ExpandVolumeResult{Size: v.size, NodeExpand: !v.block()}
 		if err := flush(v.image()); err != nil {
 			return err
 		}
@@ -91,6 +88,7 @@ func (s *store) grow(ctx context.Context, v *item, loop mount.Loop, at string) e
 	if err := syncFilesystem(at, loop.Device); err != nil {
 		return err
 	}
+	s.refill(ctx, v) // a filesystem zeroes its new metadata by punching holes
 	v.Filled = v.size
 	return noRoom(v.save())
 }

@@ -15,7 +15,7 @@ type Image struct {
 }
 
 // Images lists the files of all volumes and snapshots. Unlike ListVolumes, it includes those whose description is unreadable.
-// It changes nothing.
+// It changes nothing, so the path of one in a pool, or on a disk that is not mounted, may lead nowhere for now.
 func (p *Plugin) Images() ([]Image, error) {
 	s := p.store.Load()
 	if s == nil {
@@ -23,14 +23,15 @@ func (p *Plugin) Images() ([]Image, error) {
 	}
 	var images []Image
 	for _, k := range []kind{volumes, snapshots} {
-		entries, err := os.ReadDir(s.path(k.dir))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		ids, err := s.ids(k)
+		if err != nil {
 			return nil, err
 		}
-		for _, e := range entries {
-			path := s.locate(k, e.Name()).image()
-			if _, err := os.Lstat(path); k.valid(e.Name()) && !errors.Is(err, fs.ErrNotExist) {
-				images = append(images, Image{Handle: e.Name(), Path: path, Snapshot: k == snapshots})
+		for _, id := range ids {
+			it := s.locate(k, id)
+			_, err := os.Lstat(it.image())
+			if it.site != (site{}) || !errors.Is(err, fs.ErrNotExist) {
+				images = append(images, Image{Handle: id, Path: it.image(), Snapshot: k == snapshots})
 			}
 		}
 	}

@@ -2,7 +2,6 @@ package image
 
 import (
 	"context"
-	"os"
 
 	"github.com/volkit/volkit/volume"
 )
@@ -31,14 +30,11 @@ func (p *Plugin) Usage(ctx context.Context, req volume.UsageRequest) (int64, err
 	if err != nil {
 		return 0, err
 	}
-	if !k.valid(id) {
-		return 0, k.notFound(id)
-	}
-	info, err := os.Stat(s.locate(k, id).image())
+	it, err := s.peek(ctx, k, id)
 	if err != nil {
 		return 0, err
 	}
-	return allocated(info), nil
+	return it.taken, nil
 }
 
 // peek reads a volume's description without waiting for a call in progress.
@@ -50,5 +46,5 @@ func (p *Plugin) peek(ctx context.Context, spec *volume.Spec) (*item, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.load(volumes, spec.Handle)
+	return s.peek(ctx, volumes, spec.Handle)
 }

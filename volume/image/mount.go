@@ -70,6 +70,9 @@ func (s *store) stage(ctx context.Context, v *item, req volume.MountDeviceReques
 		Device: loop.Device, Name: v.image(), Target: req.StagingPath,
 		FSType: v.FSType, Options: req.MountOptions(), ReadOnlyDevice: loop.ReadOnly,
 	}
+	if v.Reserved && v.FSType == ext4 {
+		fs.Options = slices.Concat(fs.Options, []string{"noinit_itable"}) // that would punch holes in the image
+	}
 	switch {
 	case !loop.ReadOnly:
 		if err := s.prepareToWrite(ctx, v, loop); err != nil {
@@ -126,8 +129,11 @@ func (s *store) warnNotGrown(v *item, err error) {
 	s.Logger.Warn("cannot grow a filesystem, so it keeps its old size", zap.String("volume", v.id), zap.Error(err))
 }
 
-// UnmountDevice implements volume.DeviceMountable.
+// UnmountDevice gives back the room of a thin volume's deleted files, and unmounts it.
 func (p *Plugin) UnmountDevice(ctx context.Context, req volume.UnmountDeviceRequest) error {
+	if s, err := p.begin(ctx); err == nil && p.CanSupport(req.Spec) {
+		s.trimBeforeUnmount(ctx, req.Spec.Handle, req.StagingPath)
+	}
 	return p.unmount(ctx, req.Spec, req.StagingPath, mount.UnmountAll)
 }
 

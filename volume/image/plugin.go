@@ -30,6 +30,7 @@ var _ interface {
 	volume.Expandable
 	volume.Snapshotter
 	volume.Copier
+	volume.Maintainer
 	io.Closer
 	volume.VolumeLister
 	volume.SnapshotLister

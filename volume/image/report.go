@@ -2,7 +2,6 @@ package image
 
 import (
 	"context"
-	"os"
 
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
@@ -21,7 +20,7 @@ func (p *Plugin) list(ctx context.Context, k kind) ([]*item, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.list(k)
+	return s.list(ctx, k)
 }
 
 // ListVolumes returns the volumes in order of handle.
@@ -44,19 +43,6 @@ func (p *Plugin) ListSnapshots(ctx context.Context, req volume.ListSnapshotsRequ
 	return found, err
 }
 
-// Capacity returns the room on the directory's filesystem. What volumes have yet to write is not set aside.
-func (p *Plugin) Capacity(ctx context.Context, _ volume.CapacityRequest) (int64, error) {
-	s, err := p.begin(ctx)
-	if err != nil {
-		return 0, err
-	}
-	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
-		return 0, err
-	}
-	usage, err := s.Mounter.Usage(ctx, mount.UsageRequest{Path: s.Dir})
-	return usage.Bytes.Available, err
-}
-
 // Stats gives volume.ErrNotFound unless req.Path shows the volume. It does not wait for a copy in progress.
 func (p *Plugin) Stats(ctx context.Context, req volume.StatsRequest) (volume.Stats, error) {
 	if err := check(req.Spec); err != nil {
@@ -66,7 +52,7 @@ func (p *Plugin) Stats(ctx context.Context, req volume.StatsRequest) (volume.Sta
 	if err != nil {
 		return volume.Stats{}, err
 	}
-	v, err := s.load(volumes, req.Spec.Handle)
+	v, err := s.peek(ctx, volumes, req.Spec.Handle)
 	if err != nil {
 		return volume.Stats{}, err
 	}

@@ -21,7 +21,9 @@ const (
 	defaultSize = 1 << 30
 	minExt4Size = 2 * mib // the least that has room for a journal
 	minXFSSize  = 300 * mib
-	maxSize     = 1 << 50
+	// minLargeSectorSize is the least that has room for a journal of 4 KiB blocks.
+	minLargeSectorSize = 8 * mib
+	maxSize            = 1 << 50
 )
 
 // Options says how to use an image. The zero value is a writable filesystem.
@@ -64,21 +66,25 @@ const oneNode = "an image is a file on one node: use ReadWriteOnce, which admits
 // checkKeys lets through only what Kubernetes adds by itself.
 func checkKeys(what string, m map[string]string) error {
 	for _, key := range slices.Sorted(maps.Keys(m)) {
-		if !strings.HasPrefix(key, "csi.storage.k8s.io/") && !strings.HasPrefix(key, "storage.kubernetes.io/") {
+		if !addedByKubernetes(key) {
 			return verdict.Invalidf("unknown %s %.64q: remove it", what, key)
 		}
 	}
 	return nil
 }
 
-// foldFSType moves the parameter by which older classes name a filesystem into the spec.
+func addedByKubernetes(key string) bool {
+	return strings.HasPrefix(key, "csi.storage.k8s.io/") || strings.HasPrefix(key, "storage.kubernetes.io/")
+}
+
+func isFSTypeKey(key string) bool { return strings.EqualFold(key, "fsType") }
+
+// foldFSType copies the parameter by which older classes name a filesystem into the spec.
 func foldFSType(req volume.CreateVolumeRequest) volume.CreateVolumeRequest {
-	for key, value := range req.Parameters {
-		if strings.EqualFold(key, "fsType") && req.Spec != nil {
-			req.Spec, req.Parameters = req.Spec.Clone(), maps.Clone(req.Parameters)
-			req.Spec.FSType = cmp.Or(req.Spec.FSType, value)
-			delete(req.Parameters, key)
-			break
+	for _, key := range slices.Sorted(maps.Keys(req.Parameters)) {
+		if isFSTypeKey(key) && req.Spec != nil {
+			req.Spec = req.Spec.Clone()
+			req.Spec.FSType = cmp.Or(req.Spec.FSType, req.Parameters[key])
 		}
 	}
 	return req

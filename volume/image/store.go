@@ -27,6 +27,7 @@ const (
 	metaFile  = "meta.json"
 	frozenDir = "frozen"
 	tmpDir    = "tmp"
+	lockFile  = "lock"
 )
 
 // store is the plugin's directory, and the machine that it is on.
@@ -37,14 +38,18 @@ type store struct {
 	// failedGrowth has, by handle, the error of a growth that was tried just before the
 	// present mount. It is not on disk, as a full disk is its likeliest cause.
 	failedGrowth sync.Map
+	// slack has, by handle, the least that a mounted volume has had since it was last trimmed.
+	slack     sync.Map
+	lingering lingering
 }
 
-// kind tells volumes from snapshots, which are otherwise kept alike.
+// kind tells volumes, snapshots and pools apart, which are otherwise kept alike.
 type kind struct{ noun, dir, prefix string }
 
 var (
 	volumes   = kind{"volume", "volumes", "vol-"}
 	snapshots = kind{"snapshot", "snapshots", "snap-"}
+	pools     = kind{"pool", "pools", "pool-"}
 )
 
 // id is derived from the name, which makes creation idempotent with no index to keep.
@@ -80,17 +85,30 @@ type meta struct {
 	Quiesced bool `json:"quiesced,omitempty"`
 	// Raw says that a snapshot was asked for with Raw's spec, so its taker may know it only as a block volume's.
 	Raw bool `json:"raw,omitempty"`
+	// Reserved says that the image has all its room, and shares none of it.
+	Reserved bool `json:"reserved,omitempty"`
+	// SectorSize is that of its device, if not 512. It is fixed when the filesystem is made.
+	SectorSize int `json:"sectorSize,omitempty"`
+	// Class is that of a pool, Thin says that it has had a thin volume, and Room how full it was when it was last unmounted.
+	Class string       `json:"class,omitempty"`
+	Thin  bool         `json:"thin,omitempty"`
+	Room  mount.Amount `json:"room,omitzero"`
 }
 
-// item is a volume or a snapshot.
+// item is a volume, a snapshot or a pool.
 type item struct {
 	meta
 	id, dir string
-	size    int64
+	site    site
+	// size is the image's length, and taken the room that it has on its disk.
+	size, taken int64
 }
 
 func (it *item) image() string { return filepath.Join(it.dir, imageFile) }
 func (it *item) block() bool   { return it.FSType == "" }
+
+// fills reports whether the item has at least that size, and a filesystem that has grown into all of it.
+func (it *item) fills(size int64) bool { return it.Filled >= max(size, it.size) }
 
 // suits says why a spec cannot be used with the item's content, if it cannot.
 func (it *item) suits(spec *volume.Spec) error {
@@ -136,15 +154,39 @@ func flush(paths ...string) error {
 
 func (s *store) path(elem ...string) string { return filepath.Join(s.Dir, filepath.Join(elem...)) }
 
-// locate returns an item that may not exist, without its description.
-func (s *store) locate(k kind, id string) *item { return &item{id: id, dir: s.path(k.dir, id)} }
+// locate returns an item that may not exist, without its description. An error in the record of its site is for load to report.
+func (s *store) locate(k kind, id string) *item {
+	at, _ := s.siteOf(id)
+	return s.itemAt(at, k, id)
+}
 
-// load gives volume.ErrNotFound for an item without data. It needs no lock.
-func (s *store) load(k kind, id string) (*item, error) {
+func (s *store) itemAt(at site, k kind, id string) *item {
+	return &item{id: id, site: at, dir: filepath.Join(s.root(at), k.dir, id)}
+}
+
+func errNewerFormat(path string, version int) error {
+	return volume.Refuse(fmt.Errorf("%s has format version %d, and this volkit reads up to %d: use a newer one", path, version, formatVersion))
+}
+
+// peek loads an item without waiting for a call in progress.
+func (s *store) peek(ctx context.Context, k kind, id string) (it *item, err error) {
 	if !k.valid(id) {
 		return nil, k.notFound(id)
 	}
-	it := s.locate(k, id)
+	err = s.visit(ctx, id, linger, func() error {
+		it, err = s.load(k, id)
+		return err
+	})
+	return it, err
+}
+
+// load gives volume.ErrNotFound for an item without data. It needs no lock, but its site must be within reach: see visit.
+func (s *store) load(k kind, id string) (*item, error) {
+	at, err := s.siteOf(id)
+	if err != nil {
+		return nil, err
+	}
+	it := s.itemAt(at, k, id)
 	data, err := os.ReadFile(filepath.Join(it.dir, metaFile))
 	if err == nil {
 		err = json.Unmarshal(data, &it.meta)
@@ -152,91 +194,35 @@ func (s *store) load(k kind, id string) (*item, error) {
 	info, statErr := os.Stat(it.image())
 	switch {
 	case it.Version > formatVersion:
-		return nil, volume.Refuse(fmt.Errorf("%s has format version %d, and this volkit reads up to %d: use a newer one", it.dir, it.Version, formatVersion))
+		return nil, errNewerFormat(it.dir, it.Version)
 	case errors.Is(statErr, fs.ErrNotExist):
-		return nil, k.notFound(id)
+		return nil, cmp.Or(at.checkMounted(), k.notFound(id))
 	case statErr != nil:
 		return nil, volume.Postpone(statErr)
 	case err != nil || it.Version < 1:
 		return nil, volume.Postpone(fmt.Errorf("cannot read %s in %s; restore it, or move the directory away: %w", metaFile, it.dir, cmp.Or(err, errors.New("it has no version"))))
 	}
 	it.size = info.Size()
+	it.taken = allocated(info)
 	return it, nil
 }
 
 // list fails rather than leave out an item that it cannot read.
-func (s *store) list(k kind) ([]*item, error) {
-	entries, err := os.ReadDir(s.path(k.dir))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+func (s *store) list(ctx context.Context, k kind) ([]*item, error) {
+	ids, err := s.ids(k)
+	if err != nil {
 		return nil, err
 	}
 	var items []*item
-	for _, e := range entries {
-		if it, err := s.load(k, e.Name()); err == nil {
-			items = append(items, it)
-		} else if !errors.Is(err, volume.ErrNotFound) {
-			return nil, err
-		}
-	}
-	return items, nil
-}
-
-// errLocked means that another call, perhaps in another process, is working on an item.
-var errLocked = errors.New("locked")
-
-// locked runs f once no other call is working on id.
-func (s *store) locked(ctx context.Context, id string, f func() error) error {
-	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
-		return volume.Postpone(noRoom(err))
-	}
-	for {
-		unlock, err := tryLock(s.path("lock"), id)
-		if err == nil {
-			defer unlock()
-			return f()
-		} else if !errors.Is(err, errLocked) {
-			return volume.Postpone(noRoom(err))
-		}
-		select { // the kernel's own wait cannot be cancelled
-		case <-ctx.Done():
-			return volume.Postpone(fmt.Errorf("%w on %s: %w", volume.ErrPending, id, ctx.Err()))
-		case <-time.After(10 * time.Millisecond):
-		}
-	}
-}
-
-// with runs f on an item that exists, under its lock.
-func (s *store) with(ctx context.Context, k kind, id string, f func(*item) error) error {
-	// Looking first keeps two creations that name each other as their source from waiting for each other.
-	if _, err := s.load(k, id); err != nil {
-		return err
-	}
-	return s.locked(ctx, id, func() error {
-		it, err := s.load(k, id)
-		if err != nil {
-			return err
-		}
-		return f(it)
-	})
-}
-
-// abandoned calls f, under the item's lock, for each entry of dir whose item no call is working on.
-func (s *store) abandoned(dir string, f func(id, path string) error) error {
-	entries, err := os.ReadDir(s.path(dir))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	for _, e := range entries {
-		id, _, _ := strings.Cut(e.Name(), ".")
-		if !volumes.valid(id) && !snapshots.valid(id) {
+	for _, id := range ids {
+		it, err := s.peek(ctx, k, id)
+		if errors.Is(err, volume.ErrNotFound) {
 			continue
 		}
-		if unlock, lockErr := tryLock(s.path("lock"), id); lockErr == nil {
-			err = errors.Join(err, f(id, s.path(dir, e.Name())))
-			unlock()
-		} else if !errors.Is(lockErr, errLocked) {
-			err = errors.Join(err, lockErr)
+		if err != nil {
+			return nil, err
 		}
+		items = append(items, it)
 	}
-	return err
+	return items, nil
 }

@@ -15,13 +15,16 @@ import (
 
 // tryLock locks the byte of a file that id hashes to. That excludes goroutines
 // and processes alike, ends with the process, and leaves no file per id.
-func tryLock(path, id string) (unlock func(), err error) {
+func tryLock(path, id string, mode lockMode) (unlock func(), err error) {
 	f, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
 	}
 	sum := sha256.Sum256([]byte(id))
 	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(binary.BigEndian.Uint64(sum[:]) >> 2), Len: 1}
+	if mode == shared {
+		lock.Type = unix.F_RDLCK
+	}
 	if err := unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &lock); err != nil {
 		_ = f.Close()
 		if errors.Is(err, unix.EAGAIN) {
@@ -83,6 +86,40 @@ func reflink(dst, src *os.File) error {
 		return errors.ErrUnsupported
 	}
 	return os.NewSyscallError("reflink", err)
+}
+
+// preallocate gives a file room for size bytes, and leaves its length. It goes in pieces,
+// as xfs wants as much free as it is asked for, whatever the file has already.
+func preallocate(ctx context.Context, path string, size int64) (err error) {
+	f, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, f.Close()) }()
+	piece := int64(1 << 30)
+	for at := int64(0); at < size && ctx.Err() == nil; {
+		err := unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, at, min(piece, size-at))
+		switch {
+		case err == nil:
+			at += piece
+		case errors.Is(err, unix.ENOSPC) && piece > mib:
+			piece /= 2
+		case !errors.Is(err, unix.EINTR):
+			return os.NewSyscallError("fallocate", err)
+		}
+	}
+	return ctx.Err()
+}
+
+// nextData returns the first offset from there on that is in no hole, or false if there is none.
+func nextData(path string, offset int64) (int64, bool) {
+	f, err := os.Open(path)
+	if err != nil {
+		return 0, false
+	}
+	defer func() { _ = f.Close() }()
+	offset, err = f.Seek(offset, unix.SEEK_DATA)
+	return offset, err == nil
 }
 
 // copySparse skips holes, and also runs of zeros such as a new xfs log.

@@ -1,0 +1,92 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/volkit/volkit/volume"
+)
+
+// lockMode says whether others may hold a lock too.
+type lockMode bool
+
+const (
+	exclusive lockMode = false
+	shared    lockMode = true
+)
+
+// errLocked means that another call, perhaps in another process, is working on an item.
+var errLocked = errors.New("locked")
+
+// locked runs f once no other call is working on id.
+func (s *store) locked(ctx context.Context, id string, f func() error) error {
+	return s.withLock(ctx, id, exclusive, f)
+}
+
+func (s *store) withLock(ctx context.Context, id string, mode lockMode, f func() error) error {
+	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
+		return volume.Postpone(noRoom(err))
+	}
+	for {
+		unlock, err := tryLock(s.path(lockFile), id, mode)
+		if err == nil {
+			defer unlock()
+			return f()
+		} else if !errors.Is(err, errLocked) {
+			return volume.Postpone(noRoom(err))
+		}
+		select { // the kernel's own wait cannot be cancelled
+		case <-ctx.Done():
+			return volume.Postpone(fmt.Errorf("%w on %s: %w", volume.ErrPending, id, ctx.Err()))
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}
+
+// with runs f on an item that exists, under its lock. That of a snapshot is shared, as f can only read one.
+func (s *store) with(ctx context.Context, k kind, id string, f func(*item) error) error {
+	// Looking first keeps two creations that name each other as their source from waiting for each other.
+	if _, err := s.peek(ctx, k, id); err != nil {
+		return err
+	}
+	mode := exclusive
+	if k == snapshots {
+		mode = shared
+	}
+	return s.withLock(ctx, id, mode, func() error {
+		return s.visit(ctx, id, linger, func() error {
+			it, err := s.load(k, id)
+			if err != nil {
+				return err
+			}
+			return f(it)
+		})
+	})
+}
+
+// abandoned calls f, under the item's lock, for each entry of dir whose item no call is working on.
+func (s *store) abandoned(dir string, f func(id, path string) error) error {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, e := range entries {
+		id, _, _ := strings.Cut(e.Name(), ".")
+		if !volumes.valid(id) && !snapshots.valid(id) && !pools.valid(id) {
+			continue
+		}
+		if unlock, lockErr := tryLock(s.path(lockFile), id, exclusive); lockErr == nil {
+			err = errors.Join(err, f(id, filepath.Join(dir, e.Name())))
+			unlock()
+		} else if !errors.Is(lockErr, errLocked) {
+			err = errors.Join(err, lockErr)
+		}
+	}
+	return err
+}
