@@ -65,6 +65,8 @@ type LoopRequest struct {
 	// SectorSize is 512 or 4096, and 0 means 512. It counts only for a new device. A filesystem mounts
 	// only from sectors no larger than those it was made for, but some disks do direct I/O only in 4096.
 	SectorSize int
+	// NoDiscard makes the device refuse discards, so that neither fstrim nor mkfs takes the file's room away.
+	NoDiscard bool
 }
 
 // Loop is a loop device.

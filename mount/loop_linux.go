@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -71,6 +72,9 @@ func (k *kernel) AttachLoop(ctx context.Context, req LoopRequest) (Loop, error) 
 		if err == nil {
 			l.goDirect(file)
 		}
+		if err == nil && req.NoDiscard {
+			err = refuseDiscards(filepath.Base(l.Name()))
+		}
 		return adopted, err
 	})
 	return l, pathError("attach", req.File, err)
@@ -113,7 +117,7 @@ func newLoop(path string, req LoopRequest) (Loop, error) {
 		return Loop{}, err
 	}
 	defer closeFile(file)
-	control, err := openNode("/dev/loop-control", "/sys/class/misc/loop-control", unix.S_IFCHR, unix.O_RDWR)
+	control, err := openLoopControl()
 	if err != nil {
 		return Loop{}, errors.New("loop devices need root and the kernel's loop module: " + err.Error()) // lest it read as a missing file
 	}
@@ -124,12 +128,23 @@ func newLoop(path string, req LoopRequest) (Loop, error) {
 			return Loop{}, fmt.Errorf("find a free loop device: %w", err)
 		}
 		name := fmt.Sprintf("loop%d", n)
-		if err := configureLoop(name, file, mode, req.SectorSize); !isAny(err, unix.EBUSY, unix.ENXIO) {
+		if !req.NoDiscard && removeIfSpoilt(name) {
+			continue
+		}
+		err = configureLoop(name, file, mode, req.SectorSize)
+		if err == nil && req.NoDiscard {
+			err = refuseDiscards(name)
+		}
+		if !isAny(err, unix.EBUSY, unix.ENXIO, unix.ENOENT) {
 			return Loop{Device: "/dev/" + name, ReadOnly: req.ReadOnly}, err
 		}
 		time.Sleep(time.Millisecond)
 	}
 	return Loop{}, errors.New("other processes keep taking the free loop device")
+}
+
+func openLoopControl() (*os.File, error) {
+	return openNode("/dev/loop-control", "/sys/class/misc/loop-control", unix.S_IFCHR, unix.O_RDWR)
 }
 
 func configureLoop(name string, file *os.File, mode, sectorSize int) error {
@@ -200,6 +215,7 @@ func (k *kernel) DetachLoop(ctx context.Context, file string) error {
 			// This succeeds for a device in use too, and the last close frees it. So look again.
 			err = unix.IoctlSetInt(l.fd(), unix.LOOP_CLR_FD, 0)
 			closeFile(l.File)
+			defer removeIfSpoilt(filepath.Base(l.Name()))
 			switch {
 			case err != nil && !isAny(err, unix.ENXIO):
 				return err

@@ -78,7 +78,7 @@ func (n *Node) Serve(ctx context.Context, cfg AgentConfig) error {
 		})
 	}
 	gauges := prometheus.NewRegistry()
-	gauges.MustRegister(metrics.New(n.manager), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	gauges.MustRegister(metrics.New(n.manager), diskCollector{n.images()}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	withMetrics := func(mux *http.ServeMux) *http.ServeMux {
 		mux.Handle("GET /metrics", promhttp.HandlerFor(gauges, promhttp.HandlerOpts{}))
 		return mux
@@ -105,6 +105,7 @@ func (n *Node) Serve(ctx context.Context, cfg AgentConfig) error {
 		n.log().Warn("starting before every volume is in place; the repair goes on", zap.Duration("waited", repairTimeout))
 	}
 	parts.Go(func() { n.manager.Run(ctx, cfg.Interval) })
+	n.startUpkeep(ctx, &parts, cfg.Interval)
 	if cfg.Ready != nil && ctx.Err() == nil {
 		cfg.Ready(path)
 	}

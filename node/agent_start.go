@@ -2,9 +2,17 @@ package node
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/volkit/volkit/internal/upkeep"
+	"github.com/volkit/volkit/manager"
+	"github.com/volkit/volkit/volume"
+	"github.com/volkit/volkit/volume/hostpath"
+	"github.com/volkit/volkit/volume/local"
+	"github.com/volkit/volkit/volume/manifest"
 )
 
 const (
@@ -21,6 +29,26 @@ func (n *Node) firstRepair(ctx context.Context, driversKnown <-chan struct{}, dr
 	_, err := n.manager.Recover(ctx)
 	if err != nil && ctx.Err() == nil {
 		n.log().Warn("not every volume is in place; will keep trying", zap.Error(err))
+	}
+	n.noteHostDisks(ctx)
+}
+
+// noteHostDisks measures each held volume that is a path of the host, by which its plugin learns what disk that is on.
+// A holder that has stayed since before there were such records would otherwise meet its next reboot without one.
+func (n *Node) noteHostDisks(ctx context.Context) {
+	for _, v := range n.manager.Status().Volumes {
+		isHostPath := v.Driver == local.Name || v.Driver == hostpath.Name
+		if isHostPath && v.State == manager.StateReady && len(v.Holders) > 0 {
+			_, _ = n.manager.Stats(ctx, v.Holders[0].Workload, v.Holders[0].Name)
+		}
+	}
+}
+
+// startUpkeep starts what the plugins do in the background.
+func (n *Node) startUpkeep(ctx context.Context, parts *sync.WaitGroup, interval time.Duration) {
+	parts.Go(func() { (&call{n: n, sets: []*manifest.Set{n.files}}).growPools(ctx) })
+	for _, plugin := range append([]volume.VolumePlugin{n.images()}, n.cfg.Plugins...) {
+		parts.Go(func() { upkeep.Every(ctx, interval, n.log(), plugin) })
 	}
 }
 

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -8,7 +9,6 @@ import (
 
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/volume"
-	"github.com/volkit/volkit/volume/image"
 )
 
 const (
@@ -91,6 +91,7 @@ func totalProgress(assets []manager.Asset) volume.Progress {
 	for _, asset := range assets {
 		sum.Done += asset.Progress.Done
 		sum.Total += asset.Progress.Total
+		sum.Advice = cmp.Or(sum.Advice, asset.Progress.Advice)
 	}
 	return sum
 }
@@ -198,8 +199,5 @@ func (op operation[Req, Res]) alone(ctx context.Context, c *Client, n *Node, in 
 // stopCopies ends the built-in plugin's copies while the manager still listens, so that it
 // learns that nothing is left of them. Once closing, it could only record them as in doubt.
 func (n *Node) stopCopies() {
-	plugin, _ := n.plugins.FindPluginByName(image.Name)
-	if images, ok := plugin.(*image.Plugin); ok {
-		_ = images.Close() // closing the node does it again, and reports
-	}
+	_ = n.images().Close() // closing the node does it again, and reports
 }

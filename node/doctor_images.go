@@ -1,7 +1,10 @@
 package node
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 
 	"github.com/volkit/volkit/manager"
@@ -10,12 +13,7 @@ import (
 
 // checkImages lists the data of volkit/image that no record names, as after a Retain or a forced delete.
 func (c *call) checkImages(s Status) (found []Finding) {
-	plugin, _ := c.n.plugins.FindPluginByName(image.Name)
-	store, ok := plugin.(*image.Plugin)
-	if !ok {
-		return nil
-	}
-	images, err := store.Images()
+	images, err := c.n.images().Images()
 	if err != nil {
 		return []Finding{{"leftovers", LevelWarning, "cannot list the images: " + err.Error(), "mend that, then run " + c.commandLine("doctor")}}
 	}
@@ -42,6 +40,30 @@ func (c *call) checkImages(s Status) (found []Finding) {
 			remedy = "it may belong to an unfinished create: run " + c.commandLine("reconcile")
 		}
 		found = append(found, Finding{"leftovers", LevelWarning, fmt.Sprintf("no record names the %s %s of %s, at %s", kind, img.Handle, image.Name, img.Path), remedy})
+	}
+	return found
+}
+
+// checkDisks looks at the disks and pools of volkit/image. Where they are well, it has nothing to say.
+func (c *call) checkDisks(ctx context.Context) (found []Finding) {
+	disks, err := c.n.images().Disks(ctx)
+	if err != nil && !errors.Is(err, fs.ErrPermission) {
+		found = append(found, Finding{"disks", LevelWarning, "cannot list the disks of the images: " + err.Error(), "mend that, then run " + c.commandLine("doctor")})
+	}
+	for _, disk := range disks {
+		what := "the disk of " + disk.Path
+		remedy := `make room on it; the volumes of a class with the parameter reserve: "true" always have theirs`
+		if disk.Pool {
+			what = fmt.Sprintf("the pool of class %q", disk.Class)
+			remedy = "delete volumes or snapshots of that class, or raise its poolSize and run " + c.commandLine("reconcile")
+		}
+		switch {
+		case disk.Err != nil:
+			found = append(found, Finding{"disks", LevelProblem, disk.Err.Error(), "mend that, then run " + c.commandLine("reconcile")})
+		case disk.NearlyFull():
+			message := fmt.Sprintf("%s is nearly full, with %dMi of %dMi free: writes to its thin volumes fail once there is no room", what, disk.Room.Available>>20, disk.Room.Total>>20)
+			found = append(found, Finding{"disks", LevelWarning, message, remedy})
+		}
 	}
 	return found
 }

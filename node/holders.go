@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/volkit/volkit/internal/suggest"
+	"github.com/volkit/volkit/internal/upkeep"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/mount"
@@ -144,6 +145,7 @@ func (c *Client) Reconcile(ctx context.Context) (manager.Report, error) {
 var reconcile = define("reconcile", owns, func(c *call, ctx context.Context, _ struct{}) (manager.Report, error) {
 	swept := c.sweepIfIdle(ctx)
 	report, err := c.m.Reconcile(ctx)
+	upkeep.Round(ctx, c.n.log(), c.n.images())
 	return report, errors.Join(err, swept)
 })
 

@@ -45,5 +45,8 @@ func (op operation[Req, Res]) on(ctx context.Context, n *Node, in inputs, req Re
 	if err != nil {
 		return res, err
 	}
+	if op.need == owns {
+		c.growPools(ctx)
+	}
 	return op.run(c, ctx, req)
 }

@@ -17,7 +17,10 @@ type progress struct {
 	what        string
 	interrupted context.Context
 
-	copied   atomic.Pointer[volume.Progress]
+	copied atomic.Pointer[volume.Progress]
+	// advice is the first that a copy gave. The writer says it once, or else stop does.
+	advice   atomic.Pointer[string]
+	advised  bool
 	overtime chan struct{}
 	done     chan struct{}
 	writer   sync.WaitGroup
@@ -30,7 +33,19 @@ func (s *screen) progress(interrupted context.Context, what string) *progress {
 	return p
 }
 
-func (p *progress) setCopied(copied volume.Progress) { p.copied.Store(&copied) }
+func (p *progress) setCopied(copied volume.Progress) {
+	p.copied.Store(&copied)
+	if copied.Advice != "" {
+		p.advice.CompareAndSwap(nil, &copied.Advice)
+	}
+}
+
+func (p *progress) writeAdvice() {
+	if advice := p.advice.Load(); advice != nil && !p.advised {
+		p.screen.linef("volkit: %s: %s", p.what, *advice)
+		p.advised = true
+	}
+}
 
 // announceOvertime says that the command stays past its timeout.
 func (p *progress) announceOvertime() {
@@ -46,6 +61,7 @@ func (p *progress) stop() {
 	if len(p.overtime) > 0 {
 		p.writeOvertime()
 	}
+	p.writeAdvice()
 	p.screen.raw("")
 }
 
@@ -60,6 +76,7 @@ func (p *progress) write() {
 			p.writeOvertime()
 		case <-ticks.C:
 			seconds++
+			p.writeAdvice()
 			if p.screen.terminal {
 				p.screen.put(p.line(seconds), true)
 			} else if seconds%10 == 1 {

@@ -22,12 +22,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
 	"github.com/volkit/volkit/internal/socket"
+	"github.com/volkit/volkit/internal/upkeep"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
@@ -99,6 +101,11 @@ func Serve(ctx context.Context, cfg Config) (err error) {
 	if c, ok := cfg.Plugin.(io.Closer); ok {
 		defer func() { err = errors.Join(err, c.Close()) }()
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	var background sync.WaitGroup
+	background.Go(func() { upkeep.Every(ctx, time.Minute, cfg.Host.Logger, cfg.Plugin) })
+	defer background.Wait()
+	defer cancel()
 
 	g := grpc.NewServer(grpc.UnaryInterceptor(s.intercept), grpc.MaxRecvMsgSize(maxRequest), grpc.WaitForHandlers(true))
 	pb.RegisterIdentityServer(g, s)

@@ -32,6 +32,7 @@ func (p *Plugin) Attach(ctx context.Context, req volume.AttachRequest) (a volume
 		if errors.Is(err, volume.ErrConflict) && req.Spec.Block && !readOnly {
 			loop, err = s.attach(ctx, v, true) // as a read-only holder has made it
 		}
+		s.refill(ctx, v)
 		a = volume.Attachment{NodeID: req.NodeID, DevicePath: loop.Device}
 		return err
 	})
@@ -45,12 +46,19 @@ func (p *Plugin) Detach(ctx context.Context, req volume.DetachRequest) error {
 		if !volumes.valid(id) || !s.isNode(req.Attachment.NodeID) {
 			return nil
 		}
-		return s.locked(ctx, id, func() error {
+		detach := func() error {
 			v := s.locate(volumes, id)
 			if err := s.free(ctx, v, req.Spec.Block); err != nil {
 				return err
 			}
 			return s.reclaim(ctx, v)
+		}
+		return s.locked(ctx, id, func() error {
+			err := s.visit(ctx, id, letGo, detach)
+			if errors.Is(err, volume.ErrUnavailable) { // a holder can leave while the disk is missing
+				return detach()
+			}
+			return err
 		})
 	})
 }
@@ -60,7 +68,7 @@ func (s *store) isNode(id string) bool { return id == "" || strings.EqualFold(id
 // attach returns v's device, which it replaces if that is of the wrong sort and unused.
 // Later steps call it too: a CSI caller does not attach again after a reboot.
 func (s *store) attach(ctx context.Context, v *item, readOnly bool) (mount.Loop, error) {
-	req := mount.LoopRequest{File: v.image(), ReadOnly: readOnly}
+	req := mount.LoopRequest{File: v.image(), ReadOnly: readOnly, SectorSize: v.SectorSize, NoDiscard: v.Reserved}
 	loop, err := s.disks.AttachLoop(ctx, req)
 	if errors.Is(err, mount.ErrBusy) {
 		if err := s.free(ctx, v, v.block()); err != nil {
