@@ -89,13 +89,13 @@ func (s *store) free(ctx context.Context, it *item, raw bool) error {
 		return volume.Postpone(err)
 	}
 	if raw || it.lent() {
-		mounts, err := s.Mounter.List(ctx, "/")
+		mounts, err := s.deviceMounts(ctx)
 		if err != nil {
 			return volume.Postpone(err)
 		}
-		for _, m := range mounts {
-			if (m.FSType == "devtmpfs" || m.FSType == "tmpfs" || m.Source == loop.Device) && m.Path != loop.Device && s.shows(m.Path, loop.Device) {
-				return inUse("the volume is in use at %q: release it first", m.Path)
+		for _, path := range mounts.mayShow(loop.Device) {
+			if path != loop.Device && s.shows(path, loop.Device) {
+				return inUse("the volume is in use at %q: release it first", path)
 			}
 		}
 	}
@@ -107,16 +107,19 @@ func (s *store) free(ctx context.Context, it *item, raw bool) error {
 
 // mountPoint returns a directory at which the device's filesystem can be reached, if there is one.
 func (s *store) mountPoint(ctx context.Context, loop mount.Loop) (string, error) {
-	mounts, err := s.Mounter.List(ctx, "/")
-	for _, m := range mounts {
-		if m.Source == loop.Device && s.shows(m.Path, loop.Device) {
+	mounts, err := s.deviceMounts(ctx)
+	if err != nil {
+		return "", err
+	}
+	for _, path := range mounts.bySource[loop.Device] {
+		if s.shows(path, loop.Device) {
 			// A sub-path may be a pipe or a socket.
-			if info, err := s.Mounter.Inspect(ctx, m.Path); err != nil || info.Kind == mount.Directory {
-				return m.Path, err
+			if info, err := s.Mounter.Inspect(ctx, path); err != nil || info.Kind == mount.Directory {
+				return path, err
 			}
 		}
 	}
-	return "", err
+	return "", nil
 }
 
 // deviceAt returns v's device, or volume.ErrNotFound unless path shows it.

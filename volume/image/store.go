@@ -33,6 +33,7 @@ const (
 // store is the plugin's directory, and the machine that it is on.
 type store struct {
 	volume.VolumeHost
+	mounts  mountReader
 	disks   mount.Disks
 	noDisks error
 	// failedGrowth has, by handle, the error of a growth that was tried just before the

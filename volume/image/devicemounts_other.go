@@ -1,0 +1,5 @@
+//go:build !linux
+
+package image
+
+func deviceNumber(string) uint64 { return 0 }
