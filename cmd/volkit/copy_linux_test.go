@@ -209,6 +209,7 @@ func TestCommandStaysForItsOwnCopy(t *testing.T) {
 			<-closed
 			require.Zero(t, status, shown.String())
 			assert.Regexp(t, copiedLine, shown.String())
+			assert.Equal(t, 1, strings.Count(shown.String(), "has no reflinks"), "the advice comes once")
 			v.restores()
 		})
 	}

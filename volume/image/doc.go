@@ -12,12 +12,17 @@
 // Sizes are rounded up to whole MiB, and to 2 MiB for a filesystem. They default to 1 GiB.
 //
 // The filesystem is the spec's FSType; without
-// one it is xfs where its tools exist and the volume has 300 MiB, and otherwise ext4. The one
-// parameter, "fsType", stands in for an empty FSType. A file takes room only as
-// it is written, so volumes can add up to more than their disk, and writes fail once that is full.
+// one it is xfs where its tools exist and the volume has 300 MiB, and otherwise ext4. The
+// parameter "fsType" stands in for an empty FSType.
 //
 // A volume is formatted once, under a temporary name, and appears whole or not at all. Nothing formats
 // it later: one that no longer shows its filesystem is refused untouched.
+//
+// # Room
+//
+// A thin volume takes room only as it is written, so volumes can add up to more than their disk, and writes fail
+// once that is full. The room of deleted files comes back when the volume is unstaged, and in [Plugin.Maintain].
+// Three parameters change that: [ParameterReserve], [ParameterDir] and [ParameterPoolSize]. [Plugin.Disks] says how full each place is.
 //
 // # Growth
 //
@@ -28,7 +33,7 @@
 //
 // # Snapshots and clones
 //
-// A copy is a reflink where the directory's filesystem has them (xfs, btrfs), and otherwise a sparse
+// A copy is a reflink in a pool, or where the directory's filesystem has them (xfs, btrfs), and otherwise a sparse
 // copy. It does not depend on its source. A mounted filesystem is frozen meanwhile, so its writers
 // wait; should the process die then, the next Init or step thaws it. What cannot be frozen, such as
 // a block volume in use, is copied by reflink or refused with volume.ErrConflict.
@@ -56,6 +61,10 @@
 //	volumes/HANDLE/meta.json   its description, with a format version: a newer one is refused
 //	volumes/HANDLE/raw         a filesystem whose device may be with a holder
 //	snapshots/ID/              an image and its description
+//	pools/ID/                  the same, for a pool
+//	mounts/ID/                 a mounted pool, with its own volumes/, snapshots/ and tmp/
+//	dirs/HASH.json             the directory that was made in a class's dir, with its own volumes/, snapshots/, pools/ and tmp/
+//	placed/ID                  the dir and the pool of an item that is in either
 //	frozen/HANDLE              a filesystem that may be frozen
 //	tmp/                       unfinished work, removed by the next create or delete
 //	lock                       keeps processes that share the directory out of each other's way
