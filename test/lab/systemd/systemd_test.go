@@ -29,6 +29,7 @@ spec:
   mountOptions: [nfsvers=4.2]
   nfs: {server: 127.0.0.1, path: /export}
 `,
+	"/srv/pool.yaml": "{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: pool}, provisioner: volkit/image, parameters: {poolSize: 300Mi}}",
 	// Emulation on a busy host outlasts the usual limits.
 	"/etc/systemd/system/service.d/lab.conf": "[Service]\nTimeoutSec=10min\n",
 
@@ -67,7 +68,9 @@ mkdir -p /var/lib/volkit /export /srv/tmp /var/log/journal
 journalctl --flush
 systemctl enable --now nfs-server
 systemctl enable --now volkit
-volkit create data --size 32Mi
+volkit -f /srv/pool.yaml create data --size 32Mi
+volkit create plain --size 16Mi
+volkit acquire other plain
 volkit acquire app data >/srv/data.path
 volkit acquire app files >/srv/files.path
 volkit create disk --size 16Mi --block
@@ -116,7 +119,7 @@ func TestUnits(t *testing.T) {
 	// A restart unmounts nothing.
 	look := mounts + "; " + loops
 	before := g.Must(look)
-	require.Equal(t, 2, strings.Count(g.Must(loops), "/vol-"))
+	require.Equal(t, 4, strings.Count(g.Must(loops), "/image"))
 	for _, script := range []string{"systemctl restart volkit", "systemctl stop volkit", "systemctl daemon-reload; systemctl start volkit"} {
 		g.Must(script)
 		assert.Equal(t, before, g.Must(look), script)
