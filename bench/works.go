@@ -36,6 +36,9 @@ var works = []struct {
 	{"10,000 idle volumes", footprint},
 	{"One lifecycle on real mounts, among 5,000 others", crowded},
 	{"`FindPluginBySpec` among 20, in parallel", lookup},
+	{"A fork up and down, one at a time", oneFork},
+	{"A fork up and down, 64 at a time", manyForks},
+	{"1,000 forks read one file", forksShareCache},
 }
 
 func oneUp(b *bench, name string) {

@@ -13,9 +13,9 @@ import (
 	"github.com/volkit/volkit/volume"
 )
 
-// enforceAccess holds h to its access, whatever the plugin made of it.
+// enforceAccess holds h to its access, whatever the plugin made of it. The target of a fork is its overlay.
 func (op *operation) enforceAccess(h *holder, target kernel.Resolved) error {
-	access := op.options(h).Access
+	access := op.options(h).OfView()
 	ignoredReadOnly := access.ReadOnly && target.Kind != mount.Missing && !target.ReadOnly
 	if ignoredReadOnly && !h.Overruled {
 		op.update(h, func() { h.Overruled = true })

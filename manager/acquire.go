@@ -112,8 +112,8 @@ func (op *operation) acquire(call *acquireCall) error {
 func (op *operation) claimPaths(h *holder, first bool) error {
 	v := op.volume
 	if first && h.adopted {
-		info, err := op.root.Inspect(h.Target)
-		if err == nil && !targetInPlace(info, op.usage) {
+		inPlace, err := op.isInPlace(h.Target, h.ForkPath, op.usage)
+		if err == nil && !inPlace {
 			op.table.cancelAdoption(h)
 		}
 	}
@@ -129,6 +129,10 @@ func (op *operation) claimPaths(h *holder, first bool) error {
 	}
 	for _, path := range []string{v.Staging, h.Target, h.ViewPath} {
 		op.table.setLeftover(path, false)
+	}
+	if isFork(h) {
+		op.table.setLeftover(h.ForkPath, false)
+		op.table.setLeftover(record.LayersPath(h.ForkPath), false)
 	}
 	return op.makeDir()
 }

@@ -84,8 +84,8 @@ func conflictWithSameName(h *holder, req *acquireRequest) conflict {
 	case h.volume.key != req.key:
 		return blockedBy(h, fmt.Sprintf("has another volume (%s %q)", usage.Plugin, usage.Spec.Handle))
 	case h.Options.Access != req.options.Access:
-		return blockedBy(h, "has this volume with another read-only setting, sub-path, group, label, user, ID map or mount flag")
-	case isReleasing(h) && req.usage.Traits.Ephemeral:
+		return blockedBy(h, "has this volume with another read-only setting, sub-path, group, label, user, ID map, mount flag or overlay")
+	case isReleasing(h) && (req.usage.Traits.Ephemeral || isFork(h)):
 		return blockedBy(h, "has this volume half deleted")
 	}
 	return conflict{}
@@ -117,7 +117,7 @@ func (v *volumeEntry) sharingConflictLocked(req *acquireRequest, tornDown bool) 
 			return blockedBy(h, "has the volume, which admits one workload")
 		}
 	}
-	return conflict{}
+	return v.forkConflictLocked(req)
 }
 
 // blockedBy names the holder that is in the way. One that is leaving will not be for long, so a retry can help.

@@ -60,14 +60,17 @@ func (op *operation) checkHolder(h *holder) error {
 		return err
 	}
 	target, err := op.check(h.Target, h.Publish)
-	if err != nil || h.View.State == record.None {
+	if err == nil && isFork(h) {
+		target, err = forking{op}.checkOverlay(h, target)
+	}
+	if err != nil || h.View.State == record.None && !op.options(h).OfView().NeedsView() {
 		return err
 	}
 	shown, err := op.check(h.ViewPath, h.View)
 	if err != nil {
 		return err
 	}
-	access := op.options(h).Access
+	access := op.options(h).OfView()
 	if !view.Enforces(shown.Info, access) {
 		return errViewLax
 	}
@@ -89,8 +92,11 @@ type auditor struct {
 func (a auditor) checkBusyHolder(h *holder) error {
 	now := a.volumes.readHolder(h)
 	step := now.Publish
-	if now.Path() == now.ViewPath {
+	switch now.Path() {
+	case now.ViewPath:
 		step = now.View
+	case now.ForkPath:
+		step = now.Fork
 	}
 	_, err := a.root.Compare(now.Path(), step, a.boot)
 	if errors.Is(err, kernel.ErrReplaced) || now.adopted {

@@ -13,7 +13,7 @@ import (
 
 // Force makes a release end whatever the plugin answers. The plugin is still asked; where it fails, the
 // manager unmounts by itself, lazily if the mount is busy, and forgets the record. It deletes
-// nothing that the plugin left. A volume that may still be in use is not detached, so the driver
+// nothing that the plugin left; a fork's writes still go with it. A volume that may still be in use is not detached, so the driver
 // may go on believing it attached here. Only an in-process plugin that ignores its context can
 // hold a forced release up, until its call returns or the manager is opened again.
 //
@@ -83,8 +83,17 @@ func (op *forcedRelease) run() error {
 
 func (op *forcedRelease) forceUnpublish() error {
 	h := op.holder
+	if isFork(h) {
+		if err := op.forceDiscard(); err != nil {
+			return err
+		}
+	}
 	if failure := op.unpublish(h); failure != nil {
-		if err := op.override(failure, h.ViewPath, h.Target); err != nil {
+		paths := []string{h.ViewPath}
+		if !(forking{op.operation}).isTargetShared(h) {
+			paths = append(paths, h.Target)
+		}
+		if err := op.override(failure, paths...); err != nil {
 			return err
 		}
 		if err := op.letUserGo(h); err != nil { // its note stays, so a sweep tries again

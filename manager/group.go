@@ -13,9 +13,9 @@ import (
 )
 
 // groupForPlugin returns the FSGroup to send to a plugin that applies it by itself, and otherwise nil.
-// A plugin would apply it to the whole volume, so it hears of none that is meant for a sub-path.
+// A plugin would apply it to the whole volume, so it hears of none that is meant for a sub-path or a fork.
 func (op *operation) groupForPlugin(options record.Options) (*int64, error) {
-	if options.SubPath != "" {
+	if options.SubPath != "" || options.Overlay {
 		return nil, nil
 	}
 	offered, err := op.pluginOffersGroup(options)
@@ -58,8 +58,11 @@ func (op *operation) applyGroup(h *holder, target kernel.Resolved) error {
 	return op.setGroup(mount.GroupRequest{Path: target.Path, GID: storedGroup(options.Access)})
 }
 
-// applyGroupToSubPath is applyGroup for a holder that has one. It walks the view, which no symlink can lead elsewhere.
+// applyGroupToSubPath is applyGroup for a holder that has one, or is a fork. It walks the view, which no symlink can lead elsewhere.
 func (op *operation) applyGroupToSubPath(h *holder) error {
+	if isFork(h) {
+		return forking{op}.applyGroup(h)
+	}
 	options := op.options(h)
 	traits := op.usage.Traits
 	if !options.HasGroup || options.ReadOnly || options.SubPath == "" {

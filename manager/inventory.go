@@ -30,6 +30,8 @@ type Entry struct {
 	Asset
 	// Holders are a volume's, in order.
 	Holders []Holder `json:"holders"`
+	// Forks are those of the holders that have an overlay.
+	Forks []Holder `json:"forks,omitempty"`
 	// Used is the room that it really takes, in bytes, or nil if that is not known. List and Inspect leave it to Measure.
 	Used *int64 `json:"used"`
 }
@@ -134,7 +136,8 @@ func (t *assetTable) findLocked(kind record.Kind, name string) (*asset, error) {
 }
 
 func (t *assetTable) entryLocked(a *asset) Entry {
-	return Entry{Asset: t.describeLocked(a), Holders: t.volumes.holderIDs(a.VolumeKey)}
+	holders, forks := t.volumes.holderIDs(a.VolumeKey)
+	return Entry{Asset: t.describeLocked(a), Holders: holders, Forks: forks}
 }
 
 // snapshotsOfLocked returns the snapshots and groups of the volumes under keys, oldest first.
@@ -152,18 +155,22 @@ func compareAges(a, b *asset) int {
 	return cmp.Or(a.CreatedAt().Compare(b.CreatedAt()), cmp.Compare(a.Name, b.Name))
 }
 
-// holderIDs returns the holders of the volume under key, in order, and never nil.
-func (t *volumeTable) holderIDs(key string) []Holder {
+// holderIDs returns the holders of the volume under key, in order and never nil, and the forks among them.
+func (t *volumeTable) holderIDs(key string) (ids, forks []Holder) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	ids := []Holder{}
+	ids = []Holder{}
 	if v := t.volumes[key]; v != nil {
 		for _, h := range v.holders {
 			ids = append(ids, Holder(h.HolderID))
+			if isFork(h) {
+				forks = append(forks, Holder(h.HolderID))
+			}
 		}
 	}
 	slices.SortFunc(ids, compareHolders)
-	return ids
+	slices.SortFunc(forks, compareHolders)
+	return ids, forks
 }
 
 // measureWidth is how many assets Measure asks about at once.

@@ -27,12 +27,14 @@ func (p preflight) check(ctx context.Context, req *acquireRequest) error {
 		return nil
 	}
 	// A target that is there already belongs to a holder that lost its record, and whose workload may be running.
-	info, err := p.root.Inspect(req.target)
-	if err != nil {
+	var err error
+	req.targetInPlace, err = p.isInPlace(req.target, req.forkPath, req.usage)
+	switch {
+	case err != nil:
 		return verdict.NoEffect(err)
-	}
-	req.targetInPlace = targetInPlace(info, req.usage)
-	if req.targetInPlace {
+	case req.targetInPlace && req.options.Overlay:
+		return p.checkEarlierFork(req)
+	case req.targetInPlace:
 		return nil
 	}
 	if rec, created := p.provisioner.table.createdVolume(req.key); created && rec.Orphaned {
@@ -43,14 +45,23 @@ func (p preflight) check(ctx context.Context, req *acquireRequest) error {
 			return err
 		}
 	}
+	if err := p.checkNoUnknownRival(req); err != nil {
+		return err
+	}
 	if err := p.checkClass(ctx, req); err != nil {
 		return err
 	}
 	return p.checkNode(ctx, req)
 }
 
-func targetInPlace(target mount.Info, usage *record.Usage) bool {
-	return kernel.ShowsVolume(target) || usage.Traits.Unmounted && target.Kind != mount.Missing
+// isInPlace reports whether a holder is there already. A fork shares its target, so it is known by its writes.
+func (e *env) isInPlace(target, forkPath string, usage *record.Usage) (bool, error) {
+	if forkPath != "" {
+		layers, err := e.root.Inspect(record.LayersPath(forkPath))
+		return layers.Kind != mount.Missing, err
+	}
+	info, err := e.root.Inspect(target)
+	return kernel.ShowsVolume(info) || usage.Traits.Unmounted && info.Kind != mount.Missing, err
 }
 
 // checkNoUnknownHolder refuses a volume for one workload while a holder that lost its record may have it.

@@ -161,7 +161,7 @@ func (e *env) awaitReleaseIntent(ctx context.Context, table *volumeTable, h *hol
 	if table.readHolder(h).Phase != record.Releasing {
 		return
 	}
-	if err := e.db.MarkReleasing(ticket, table.readVolume(h.volume).name, h.Target); err != nil {
+	if err := e.db.MarkReleasing(ticket, table.readVolume(h.volume).name, h.OwnPath()); err != nil {
 		e.log.Warn("the release cannot be recorded: repeat it once the root can be written", zap.Stringer("holder", h.HolderID), zap.Error(err))
 	}
 }

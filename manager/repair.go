@@ -40,11 +40,16 @@ func needsRepair(err error) bool { return verdict.IsAny(err, mount.ErrDead, errS
 // repair undoes steps and takes them again, after takeSteps has failed with err. It goes no
 // deeper than it must: first a new publish, then a new stage. It takes no working mount from anyone.
 func (op *operation) repair(h *holder, err error) error {
-	if h.Publish.NeedsUndo() && op.hasNothingToLose(h) {
-		if err := op.unpublishForRepair(h); err != nil {
+	sharing := append(forking{op}.sharers(h), h)
+	hasMount := func(h *holder) bool { return !op.hasNothingToLose(h) }
+	if h.Publish.NeedsUndo() && !slices.ContainsFunc(sharing, hasMount) {
+		if err := op.unpublishForRepair(sharing...); err != nil {
 			return err
 		}
 		err = op.takeSteps(h)
+		if err == nil {
+			op.bringBack(sharing, h)
+		}
 		if !needsRepair(err) {
 			return err
 		}
@@ -68,16 +73,30 @@ func (op *operation) repair(h *holder, err error) error {
 	if err := op.takeSteps(h); err != nil {
 		return err
 	}
-	for _, other := range op.table.holdersOf(op.volume, isReady) {
-		if other != h {
+	op.bringBack(all, h)
+	return nil
+}
+
+// bringBack mounts the ready holders again that were unpublished for the repair of h.
+func (op *operation) bringBack(holders []*holder, h *holder) {
+	for _, other := range holders {
+		if other != h && op.table.readHolder(other).Phase == record.Ready {
 			op.recordResult(other, op.takeSteps(other))
 		}
 	}
-	return nil
 }
 
 // hasNothingToLose reports whether h certainly has no working mount.
 func (op *operation) hasNothingToLose(h *holder) bool {
+	if isFork(h) {
+		// An overlay answers for its upper layer alone, and goes on working if its lower one is only unmounted.
+		if _, err := op.check(h.Target, h.Publish); errors.Is(err, mount.ErrDead) {
+			return true
+		}
+		if _, err := op.check(h.ForkPath, h.Fork); !verdict.IsAny(err, kernel.ErrGone, mount.ErrDead) {
+			return false
+		}
+	}
 	_, err := op.check(h.ViewPath, h.View)
 	if !verdict.IsAny(err, kernel.ErrGone, mount.ErrDead) {
 		return false
@@ -109,6 +128,9 @@ func (op *operation) unpublishForRepair(holders ...*holder) error {
 		return err
 	}
 	for _, h := range holders {
+		if err := (forking{op}).takeDown(h); err != nil {
+			return err
+		}
 		if err := (teardown{op}).unpublish(h); err != nil {
 			return err
 		}

@@ -27,6 +27,11 @@ type Request struct {
 	Spec     *volume.Spec
 	// ReadOnly denies this holder, and no other, the right to write.
 	ReadOnly bool
+	// Overlay makes the holder a fork: it gets a private, writable overlayfs view of a filesystem volume, which is not copied
+	// and never changes. What it writes lasts until its release. Forks and holders that can write exclude each other.
+	Overlay bool
+	// OverlaySize, if set, caps a fork's writes at that many bytes, from 4 MiB to 8 TiB. Past it they get ENOSPC.
+	OverlaySize int64
 	// SubPath gives the holder only that relative path within the volume. A directory that is
 	// missing is made. No symlink in the volume can lead it outside.
 	SubPath string
@@ -63,6 +68,9 @@ type Mount struct {
 	Block bool `json:"block,omitempty"`
 	// ReadOnly says that the holder cannot write.
 	ReadOnly bool `json:"readOnly,omitempty"`
+	// Overlay says that Path is a fork, and OverlaySize is its cap, if it has one.
+	Overlay     bool  `json:"overlay,omitempty"`
+	OverlaySize int64 `json:"overlaySize,omitempty"`
 	// Overruled says that the plugin ignored ReadOnly, so the manager enforced it.
 	Overruled bool `json:"overruled,omitempty"`
 	// Relabel says that the plugin could not mount with the SELinux label,
@@ -90,6 +98,7 @@ type acquireRequest struct {
 	id         record.HolderID
 	key        string // the volume's
 	target     string
+	forkPath   string // or "" if it is no fork
 	usage      *record.Usage
 	options    record.Options
 	attachment *volume.Attachment
@@ -116,6 +125,10 @@ func (e *env) parseRequest(req Request) (*acquireRequest, error) {
 		usage.Spec.Handle = "csi-" + record.Digest(e.cfg.NodeName, e.cfg.Root, key)
 	}
 	parsed := &acquireRequest{id: id, key: key, target: record.TargetPath(key, id), usage: usage, options: optionsOf(req)}
+	if req.Overlay {
+		parsed.target = record.LowerPath(key)
+		parsed.forkPath = record.ForkPath(key, id)
+	}
 	if req.Attachment != nil {
 		parsed.attachment = new(*req.Attachment)
 		parsed.attachment.PublishContext = maps.Clone(req.Attachment.PublishContext)
@@ -128,7 +141,9 @@ func optionsOf(req Request) record.Options {
 		Secret:       cmp.Or(req.PublishSecret, req.Spec.Secrets.Publish),
 		WorkloadInfo: req.WorkloadInfo,
 	}
-	options.ReadOnly = volume.SetUpRequest{Spec: req.Spec, ReadOnly: req.ReadOnly}.IsReadOnly()
+	options.ReadOnly = volume.SetUpRequest{Spec: req.Spec, ReadOnly: req.ReadOnly || req.Overlay}.IsReadOnly()
+	options.Overlay = req.Overlay
+	options.OverlaySize = req.OverlaySize
 	options.SELinuxLabel = req.SELinuxLabel
 	options.NoSuid = req.NoSuid
 	options.NoDev = req.NoDev
@@ -209,6 +224,7 @@ func validateRequest(req Request) error {
 		validateAttachment(req.Attachment),
 		validateAccess(req),
 		validateOwnership(req),
+		validateOverlay(req),
 	)
 }
 

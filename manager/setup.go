@@ -14,12 +14,13 @@ import (
 	"github.com/volkit/volkit/volume"
 )
 
-// takeSteps attaches, stages and publishes for h, and then applies h's own fsGroup and view. A step is skipped only if it is on record
+// takeSteps attaches, stages and publishes for h, and then applies h's own overlay, fsGroup and view. A step is skipped only if it is on record
 // as done in this boot and, where it left a mount, the kernel agrees. It undoes nothing: that is for repair.
 func (op *operation) takeSteps(h *holder) error {
 	if err := op.checkUserCanArrive(h); err != nil {
 		return err
 	}
+	forking{op}.joinPublish(h)
 	v := op.volume
 	_, staged, err := op.isIntact(v.Staging, v.Stage)
 	if err != nil {
@@ -61,6 +62,12 @@ func (op *operation) takeSteps(h *holder) error {
 	starting := !published || !op.table.readHolder(h).inUse
 	if starting {
 		if err := op.applyGroup(h, target); err != nil {
+			return err
+		}
+	}
+	if isFork(h) {
+		target, err = forking{op}.ensure(h, target)
+		if err != nil {
 			return err
 		}
 	}
@@ -260,7 +267,8 @@ func (op *operation) publish(h *holder) (kernel.Resolved, error) {
 		return target, err
 	}
 	adopted := op.table.markPublished(h, kernel.Done(target.Info, op.boot))
-	if !adopted {
+	forking{op}.sharePublish(h)
+	if !adopted && !isFork(h) {
 		op.remounted = append(op.remounted, h)
 	}
 	if !v.Stage.Mounted || op.usage.Spec.Block { // then the target is the first mount to grow through
@@ -316,6 +324,7 @@ func (op *operation) republish(h *holder) error {
 	}
 	if now := kernel.Done(target.Info, op.boot); now != h.Publish {
 		op.setStep(h, &h.Publish, now)
+		forking{op}.sharePublish(h)
 		op.remounted = append(op.remounted, h)
 	}
 	if callErr != nil {

@@ -196,15 +196,15 @@ func (t *volumeTable) admitLocked(req *acquireRequest) *acquireCall {
 }
 
 func (t *volumeTable) addHolderLocked(v *volumeEntry, req *acquireRequest) *holder {
-	h := &holder{volume: v, Holder: record.Holder{HolderID: req.id, Target: req.target}}
-	if view.Possible(req.options.Access) {
+	h := &holder{volume: v, Holder: record.Holder{HolderID: req.id, Target: req.target, ForkPath: req.forkPath}}
+	if view.Possible(req.options.OfView()) {
 		h.ViewPath = record.ViewPath(v.key, req.id, req.options.Access)
 	}
 	state := holderAdmitted
 	if req.targetInPlace {
 		h.Publish.State = record.InDoubt
 		h.adopted = true
-		if v.formerIndexLocked(h.Target) < 0 { // otherwise it is a mount of ours that came late
+		if isFork(h) || v.formerIndexLocked(h.Target) < 0 { // otherwise it is a mount of ours that came late
 			state = holderFound
 			h.inUse = true
 		}

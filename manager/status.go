@@ -196,11 +196,14 @@ func (h *holder) statusLocked(root kernel.Root, failure *retry.State) HolderStat
 }
 
 func mountOf(root kernel.Root, h *holder, usage *record.Usage) Mount {
-	labelledByUs := !usage.Traits.SELinuxMount && !usage.Traits.KeepOwnership && !h.Options.ReadOnly
+	readOnly := h.Options.OfView().ReadOnly
+	labelledByUs := isFork(h) || !usage.Traits.SELinuxMount && !usage.Traits.KeepOwnership && !readOnly
 	return Mount{
 		Path:         root.Abs(h.Path()),
 		Block:        usage.Spec.Block,
-		ReadOnly:     h.Options.ReadOnly,
+		ReadOnly:     readOnly,
+		Overlay:      h.Options.Overlay,
+		OverlaySize:  h.Options.OverlaySize,
 		Overruled:    h.Overruled,
 		Relabel:      h.Options.SELinuxLabel != "" && labelledByUs,
 		GroupIgnored: h.GroupIgnored,

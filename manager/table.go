@@ -232,7 +232,7 @@ func (v *volumeEntry) changesLocked() []record.Change {
 		if h.state == holderGone {
 			stored = nil
 		}
-		changes = append(changes, record.SetHolder(name, h.Target, stored))
+		changes = append(changes, record.SetHolder(name, h.OwnPath(), stored))
 	}
 	return changes
 }
@@ -337,7 +337,7 @@ func sortedHolders(holders iter.Seq[*holder]) []*holder {
 
 // volumePaths is what the records explain in a volume's directory.
 type volumePaths struct {
-	// current has the staging directory, and each holder's target, view and note.
+	// current has the staging directory, and each holder's target, view, note, overlay and layers.
 	current map[string]bool
 	// former has the targets of holders that have left, where a mount may yet arrive.
 	former map[string]record.HolderID
@@ -353,6 +353,10 @@ func (t *volumeTable) paths(v *volumeEntry) volumePaths {
 		paths.current[h.Target] = true
 		paths.current[h.ViewPath] = true
 		paths.current[h.UserNote()] = true
+		if isFork(h) {
+			paths.current[h.ForkPath] = true
+			paths.current[record.LayersPath(h.ForkPath)] = true
+		}
 		if h.Miscounted && h.Publish.State == record.None {
 			paths.miscounted = append(paths.miscounted, h.Target)
 		}

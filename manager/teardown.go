@@ -38,7 +38,14 @@ func (op teardown) release(h *holder) error {
 	}
 	op.awaitReleaseIntent(op.lifetime, op.table, h)
 	if state == holderReleasing {
-		if err := op.unpublish(h); err != nil {
+		var err error
+		if isFork(h) {
+			err = forking{op.operation}.discard(h)
+		}
+		if err == nil {
+			err = op.unpublish(h)
+		}
+		if err != nil {
 			op.recordResult(h, err)
 			return err
 		}
@@ -127,7 +134,7 @@ func (op *operation) forgetUnpublished() {
 	}
 }
 
-// unpublish removes h's view, its mount and its mount point.
+// unpublish removes h's view, its mount and its mount point. A fork's overlay has gone by then.
 func (op teardown) unpublish(h *holder) error {
 	if h.ViewPath != "" {
 		err := op.changeMounts(func(ctx context.Context, mounter mount.Mounter) error {
@@ -139,6 +146,11 @@ func (op teardown) unpublish(h *holder) error {
 		if err := op.letUserGo(h); err != nil {
 			return err
 		}
+	}
+	if (forking{op.operation}).isTargetShared(h) { // the last fork unpublishes
+		op.setStep(h, &h.Publish, record.Step{})
+		op.setStep(h, &h.View, record.Step{})
+		return nil
 	}
 	before, err := op.root.Inspect(h.Target)
 	dead := errors.Is(err, mount.ErrDead)

@@ -130,8 +130,8 @@ func (t *volumeTable) hasHolderFor(uid int64) bool {
 
 // ownerIfEmpty returns who is to own h's volume or sub-path if it is still empty, or nil if it stays as it is.
 func (op *operation) ownerIfEmpty(h *holder) *mount.Owner {
-	access := op.options(h).Access
-	if !access.HasUser || access.ReadOnly || forbidsOwnership(op.usage.Traits) {
+	access := op.options(h).OfView()
+	if !access.HasUser || access.ReadOnly || !isFork(h) && forbidsOwnership(op.usage.Traits) {
 		return nil
 	}
 	rivals := op.table.holdersOf(op.volume, func(other *holder) bool {

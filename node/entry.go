@@ -25,6 +25,8 @@ type Entry struct {
 	Labels  map[string]string `json:"labels"`
 	State   manager.State     `json:"state"`
 	Holders []manager.Holder  `json:"holders"`
+	// Forks are those of the holders that have an overlay.
+	Forks []manager.Holder `json:"forks,omitempty"`
 	// Workload is the one with which a volume is deleted, if any.
 	Workload string `json:"workload,omitempty"`
 	Error    string `json:"error,omitempty"`
@@ -51,6 +53,7 @@ func entryOf(from manager.Entry) Entry {
 		Labels:    from.Labels,
 		State:     from.State,
 		Holders:   from.Holders,
+		Forks:     from.Forks,
 		Workload:  from.Workload,
 		Error:     from.Error,
 	}

@@ -27,6 +27,8 @@ type AcquireRequest struct {
 	// Name defaults to Volume.
 	Name          string              `json:"name,omitempty"`
 	ReadOnly      bool                `json:"readOnly,omitempty"`
+	Overlay       bool                `json:"overlay,omitempty"`
+	OverlaySize   int64               `json:"overlaySize,omitempty"`
 	SubPath       string              `json:"subPath,omitempty"`
 	NoSuid        bool                `json:"noSuid,omitempty"`
 	NoDev         bool                `json:"noDev,omitempty"`
@@ -61,6 +63,7 @@ var acquire = define("acquire", owns, func(c *call, ctx context.Context, req Acq
 		Workload: req.Workload, Name: cmp.Or(req.Name, req.Volume), Spec: req.Spec, ReadOnly: req.ReadOnly, SubPath: req.SubPath, FSGroup: req.FSGroup,
 		SELinuxLabel: req.SELinuxLabel, WorkloadInfo: req.WorkloadInfo, PublishSecret: req.PublishSecret, Attachment: req.Attachment,
 		NoSuid: req.NoSuid, NoDev: req.NoDev, NoExec: req.NoExec, User: req.User, IDMap: req.IDMap,
+		Overlay: req.Overlay, OverlaySize: req.OverlaySize,
 	})
 })
 

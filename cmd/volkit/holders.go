@@ -24,6 +24,7 @@ func (a *app) acquire() *cobra.Command {
 VOLUME was made by "create", from flags or from a claim, or is a PersistentVolume or a bound claim in the -f files.`,
 		Example: `  volkit acquire web data
   volkit acquire backup data --read-only --sub-path logs
+  volkit acquire job-1 data --overlay --overlay-size 1Gi
   volkit acquire db data --user 999:999 --nosuid --nodev --noexec
   volkit acquire sandbox data --idmap 0:100000:65536 --user 100000
   volkit -f pv.yaml --csi /run/ebs/csi.sock acquire db pv-1 --as data`,
@@ -52,6 +53,8 @@ VOLUME was made by "create", from flags or from a claim, or is a PersistentVolum
 	flags := cmd.Flags()
 	flags.StringVar(&req.Name, "as", "", "the `NAME` under which the workload holds it (default VOLUME)")
 	flags.BoolVar(&req.ReadOnly, "read-only", false, "deny this holder the right to write")
+	flags.BoolVar(&req.Overlay, "overlay", false, "give a fork: a private, writable view with no copy, whose writes go with the holder")
+	flags.Var(&sizeFlag{bytes: &req.OverlaySize}, "overlay-size", "with --overlay, cap the fork's writes, such as at 500Mi")
 	flags.StringVar(&req.SubPath, "sub-path", "", "give only this `PATH` within the volume")
 	flags.BoolVar(&req.NoSuid, "nosuid", false, "ignore setuid bits and file capabilities on this holder's path")
 	flags.BoolVar(&req.NoDev, "nodev", false, "open no device node on this holder's path")
@@ -91,7 +94,7 @@ func (a *app) release() *cobra.Command {
 			return a.removed(r, err, what, "released")
 		},
 	}
-	cmd.Flags().BoolVar(&req.Force, "force", false, "unmount and forget it whatever the driver says; deletes no data")
+	cmd.Flags().BoolVar(&req.Force, "force", false, "unmount and forget it whatever the driver says; deletes no data but a fork's writes")
 	return cmd
 }
 

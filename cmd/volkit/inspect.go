@@ -54,7 +54,7 @@ func (a *app) printDetails(d node.Details) {
 	add("Filesystem:", d.FSType)
 	if d.Kind == manager.KindVolume {
 		add("Access mode:", d.AccessMode.String())
-		add("Holders:", joined(holderTexts(d.Holders)))
+		add("Holders:", joined(holderTexts(d.Entry)))
 	}
 	add("Policy:", string(d.Policy))
 	add("Deleted with:", d.Workload)

@@ -65,7 +65,7 @@ func (a *app) printVolumes(entries []node.Entry) {
 	rows := [][]string{{"VOLUME", "CLASS", "SIZE", "USED", "STATE", "HOLDERS", "AGE", "LABELS"}}
 	for _, e := range entries {
 		rows = append(rows, []string{
-			e.Name, e.Class, size(e.Size), used(e.Used), string(e.State), joined(holderTexts(e.Holders)), age(e.Created), joined(labelTexts(e.Labels)),
+			e.Name, e.Class, size(e.Size), used(e.Used), string(e.State), joined(holderTexts(e)), age(e.Created), joined(labelTexts(e.Labels)),
 		})
 	}
 	a.out.table(rows)
@@ -106,10 +106,14 @@ func joined(texts []string) string {
 	return strings.Join(texts, ", ")
 }
 
-func holderTexts(holders []manager.Holder) []string {
+func holderTexts(e node.Entry) []string {
+	marks := map[manager.Holder]string{}
+	for _, h := range e.Forks {
+		marks[h] = " (fork)"
+	}
 	var texts []string
-	for _, h := range holders {
-		texts = append(texts, h.Workload+"/"+h.Name)
+	for _, h := range e.Holders {
+		texts = append(texts, h.String()+marks[h])
 	}
 	return texts
 }

@@ -56,6 +56,9 @@ func (a *app) printStatus(s node.Status) {
 			if h.ReadOnly {
 				holder += " (ro)"
 			}
+			if h.Overlay {
+				holder += " (fork)"
+			}
 			held = append(held, slices.Concat(row, []string{holder, string(h.State), h.Path}))
 		}
 		note(row[0], v.State, v.Stuck, v.Error, v.Remedy())

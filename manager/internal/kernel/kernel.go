@@ -60,6 +60,12 @@ func Done(info mount.Info, boot string) record.Step {
 // Abs turns a recorded path into one for plugins and users.
 func (r Root) Abs(path string) string { return filepath.Join(r.Dir, filepath.FromSlash(path)) }
 
+// Rel undoes Abs.
+func (r Root) Rel(abs string) string {
+	path, _ := filepath.Rel(r.Dir, abs) // both are absolute
+	return filepath.ToSlash(path)
+}
+
 func (r Root) deadline() (context.Context, context.CancelFunc) {
 	return context.WithTimeout(r.Context, r.Timeout)
 }

@@ -70,7 +70,7 @@ func (v *StoredVolume) setRecord(stored store.Change) bool {
 
 func (v *StoredVolume) addHolder(stored store.Change) bool {
 	var rec Holder
-	if json.Unmarshal(stored.Value, &rec) != nil || !filepath.IsLocal(rec.Target) {
+	if json.Unmarshal(stored.Value, &rec) != nil || !filepath.IsLocal(rec.Target) || !filepath.IsLocal(rec.OwnPath()) {
 		v.DropUnreadable = append(v.DropUnreadable, Change{Key: stored.Key})
 		return false
 	}

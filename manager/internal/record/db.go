@@ -120,7 +120,7 @@ func SetVolume(name VolumeName, v *Volume) Change {
 	return set(store.Key{Bucket: volumesBucket, Name: name.String()}, v)
 }
 
-// SetHolder stores the record of the holder that has target, or deletes it if h is nil.
+// SetHolder stores the record of the holder whose OwnPath is target, or deletes it if h is nil.
 func SetHolder(name VolumeName, target string, h *Holder) Change {
 	return set(holderKey(name, target), h)
 }

@@ -8,6 +8,7 @@ import (
 	"path"
 	"regexp"
 	"strconv"
+	"strings"
 )
 
 // VolumesDir has one directory for each volume that is up, named by its key.
@@ -41,6 +42,27 @@ func stagingPath(key string) string { return path.Join(VolumeDir(key), "staging"
 func TargetPath(key string, id HolderID) string {
 	return path.Join(VolumeDir(key), Digest("target", key, id.Workload, id.Name))
 }
+
+// LowerPath is the target that all the forks of a volume share.
+func LowerPath(key string) string { return path.Join(VolumeDir(key), Digest("lower", key)) }
+
+// ForkPath is where a fork's overlay is mounted. Like a target, it derives from names alone.
+func ForkPath(key string, id HolderID) string {
+	return path.Join(VolumeDir(key), Digest("fork", key, id.Workload, id.Name))
+}
+
+const layersSuffix = ".layers"
+
+// LayersPath is the directory with the writes of the fork at forkPath.
+func LayersPath(forkPath string) string { return forkPath + layersSuffix }
+
+// ForkOfLayers undoes LayersPath, and reports whether the entry is one.
+func ForkOfLayers(entry string) (forkPath string, ok bool) {
+	return strings.CutSuffix(entry, layersSuffix)
+}
+
+// IsLayersPath reports whether an entry of a volume's directory is a LayersPath.
+func IsLayersPath(entry string) bool { return strings.HasSuffix(entry, layersSuffix) }
 
 // ViewPath is where the manager binds a holder's target, if it has to. The kernel does not tell which ID map a mount has,
 // so that is part of the name: a holder that lost its record cannot take over a view with another.

@@ -9,6 +9,7 @@
 package record
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/volkit/volkit/manager/internal/retry"
@@ -138,6 +139,18 @@ type Access struct {
 	HasUser      bool        `json:"hasUser,omitempty"`
 	User         User        `json:"user,omitzero"`
 	IDMap        mount.IDMap `json:"idMap,omitzero"`
+	// Overlay makes the holder a fork. ReadOnly is then set too, as that is what it may do to the volume.
+	Overlay     bool  `json:"overlay,omitempty"`
+	OverlaySize int64 `json:"overlaySize,omitempty"`
+}
+
+// OfView returns what a view has to enforce. That of a fork is of its overlay, which is writable and has the ID map already.
+func (a Access) OfView() Access {
+	if a.Overlay {
+		a.ReadOnly = false
+		a.IDMap = mount.IDMap{}
+	}
+	return a
 }
 
 // User is the one ordinary user who can reach a holder's path. GID is -1 if none was given.
@@ -186,6 +199,10 @@ type Holder struct {
 	// ViewPath is where the manager binds the target itself, if the target gives the holder too much. View is that bind.
 	ViewPath string `json:"view,omitempty"`
 	View     Step   `json:"shown,omitzero"`
+	// ForkPath is where a fork's overlay is mounted, and Fork is that mount. LowerID is the FileID of the target beneath it.
+	ForkPath string `json:"fork,omitempty"`
+	Fork     Step   `json:"forked,omitzero"`
+	LowerID  uint64 `json:"lowerID,omitempty"`
 	// Overruled says that the target was found writable, although the options are read-only.
 	Overruled bool `json:"overruled,omitempty"`
 	// GroupIgnored says why the group of the options was not applied.
@@ -199,8 +216,11 @@ type Holder struct {
 
 // Path is what the workload gets.
 func (h *Holder) Path() string {
-	if h.View.State != None || h.Options.NeedsView() {
+	if h.View.State != None || h.Options.OfView().NeedsView() {
 		return h.ViewPath
 	}
-	return h.Target
+	return h.OwnPath()
 }
+
+// OwnPath is the mount that no other holder has, and names the record: the target or, as forks share theirs, the overlay.
+func (h *Holder) OwnPath() string { return cmp.Or(h.ForkPath, h.Target) }
