@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager/internal/fork"
 	"github.com/volkit/volkit/manager/internal/kernel"
+	"github.com/volkit/volkit/manager/internal/plugincall"
 	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/manager/internal/view"
 	"github.com/volkit/volkit/mount"
@@ -196,17 +198,49 @@ func (op forking) applyGroup(h *holder) error {
 	return op.setGroup(mount.GroupRequest{Path: op.root.Abs(now.Path()), GID: now.Options.Group})
 }
 
-// discard unmounts a fork that is being released, and deletes its writes.
+// maxDiscards bounds the forks that one operation takes down at once.
+const maxDiscards = 64
+
+// discard unmounts a fork that is being released, and deletes its writes. It does the same for the forks that wait
+// behind it: each unmount syncs the root's filesystem and waits for the kernel, and those waits overlap.
 func (op forking) discard(h *holder) error {
-	return op.changeMounts(func(ctx context.Context, mounter mount.Mounter) error {
-		if err := op.unmount(ctx, mounter, h); err != nil {
-			return err
-		}
-		if err := op.layers(h).Delete(ctx, mounter); err != nil {
-			return err
-		}
-		return fork.SyncDir(op.root.Abs(op.dir())) // or after a power cut they could outlive the record
+	if h.discarded {
+		return nil
+	}
+	waiting := op.table.holdersOf(op.volume, func(other *holder) bool {
+		return other != h && isFork(other) && other.state == holderReleasing && other.Retry == nil && !other.discarded
 	})
+	batch := append([]*holder{h}, waiting[:min(len(waiting), maxDiscards-1)]...)
+	errs := make([]error, len(batch))
+	err := op.changeMounts(func(ctx context.Context, mounter mount.Mounter) error {
+		var all sync.WaitGroup
+		for i, member := range batch {
+			all.Go(func() { errs[i] = op.discardOne(ctx, mounter, member) })
+		}
+		all.Wait()
+		if errs[0] != nil {
+			return errs[0]
+		}
+		return fork.SyncDir(op.root.Abs(op.dir())) // or after a power cut the writes could outlive their record
+	})
+	if err != nil {
+		return err
+	}
+	op.update(nil, func() {
+		for i, member := range batch {
+			member.discarded = errs[i] == nil // another's own release tries again, and reports why it fails
+		}
+	})
+	return nil
+}
+
+func (op forking) discardOne(ctx context.Context, mounter mount.Mounter, h *holder) (err error) {
+	defer plugincall.Recover(op.log, &err)
+	op.awaitReleaseIntent(ctx, op.table, h)
+	if err := op.unmount(ctx, mounter, h); err != nil {
+		return err
+	}
+	return op.layers(h).Delete(ctx, mounter)
 }
 
 // forceDiscard is discard for a forced release. Writes that cannot be deleted become a leftover.

@@ -70,6 +70,8 @@ type holder struct {
 	inUse bool
 	// adopted says that the target was found in place, and that the plugin has yet to confirm it.
 	adopted bool
+	// discarded says that a fork which is being released has lost its writes. It is never acquired again.
+	discarded bool
 	// acquirers counts the calls of Acquire in progress, and lastAcquire is the table's clock at the last.
 	acquirers   int
 	lastAcquire uint64
