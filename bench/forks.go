@@ -2,14 +2,14 @@ package main
 
 import (
 	"crypto/rand"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"time"
+	"unsafe"
 
 	ctrmount "github.com/containerd/containerd/v2/core/mount"
 	"github.com/containerd/containerd/v2/core/snapshots"
@@ -88,7 +88,7 @@ func oneFork(b *bench, name string) { forksUpAndDown(b, name, b.count(20), 1, b.
 
 func manyForks(b *bench, name string) { forksUpAndDown(b, name, b.count(4*width), width, b.rounds) }
 
-// forksShareCache reads one file, from cold, through every fork. It measures the whole machine's page cache, so it needs a quiet one.
+// forksShareCache reads one file, from cold, through every fork. It counts the distinct pages of memory that serve them all.
 func forksShareCache(b *bench, name string) {
 	size := int64(b.count(256 << 20))
 	file := must(os.Create(filepath.Join(b.scratch, "data", "shared")))
@@ -105,30 +105,38 @@ func forksShareCache(b *bench, name string) {
 	}
 	defer atOnce(width, workloads, f.down)
 
-	before := pageCache()
-	atOnce(width, paths, func(path string) error { return readWhole(path, size) })
-	grown := float64(pageCache() - before)
-	copies := grown / float64(size)
-	b.row(name, fmt.Sprintf("%.0f MiB more page cache", grown/(1<<20)), fmt.Sprintf("the file: %d MiB", size>>20), fmt.Sprintf("%.2f ×", copies),
-		"one copy", copies > 0.9 && copies < 1.1)
-}
-
-// readWhole takes every page of a file through the page cache. Sending it to /dev/null spares only the copy to this process.
-func readWhole(path string, size int64) error {
-	file, null := must(os.Open(path)), must(os.OpenFile(os.DevNull, os.O_WRONLY, 0))
-	defer func() { check(errors.Join(file.Close(), null.Close())) }()
-	for left := int(size); left > 0; {
-		n, err := unix.Sendfile(int(null.Fd()), int(file.Fd()), nil, left)
-		if err != nil || n == 0 {
-			return errors.Join(err, fmt.Errorf("%s is %d bytes short", path, left))
+	frames := map[uint64]bool{}
+	for _, path := range paths {
+		for _, frame := range framesOf(path, size) {
+			frames[frame] = true
 		}
-		left -= n
 	}
-	return nil
+	if frames[0] {
+		b.row(name, "not measured: only root sees page frames", "", "", "", false)
+		return
+	}
+	cached := float64(len(frames) * os.Getpagesize())
+	copies := cached / float64(size)
+	b.row(name, fmt.Sprintf("%.0f MiB of page cache", cached/(1<<20)), fmt.Sprintf("the file: %d MiB", size>>20), fmt.Sprintf("%.2f ×", copies), "one copy", copies < 1.01)
 }
 
-// pageCache returns the bytes of files' pages that the kernel holds.
-func pageCache() int64 {
-	_, rest, _ := strings.Cut(string(must(os.ReadFile("/proc/meminfo"))), "\nCached:")
-	return must(strconv.ParseInt(strings.Fields(rest)[0], 10, 64)) << 10
+// framesOf reads every page of a file through a mapping, and returns the physical page that held each.
+func framesOf(path string, size int64) []uint64 {
+	file, pagemap := must(os.Open(path)), must(os.Open("/proc/self/pagemap"))
+	data := must(unix.Mmap(int(file.Fd()), 0, int(size), unix.PROT_READ, unix.MAP_SHARED|unix.MAP_POPULATE))
+	defer func() { check(errors.Join(unix.Munmap(data), file.Close(), pagemap.Close())) }()
+
+	// The file has one entry for each page of our address space.
+	const entrySize, present, frameMask = 8, 1 << 63, 1<<55 - 1
+	pageSize := os.Getpagesize()
+	firstPage := int64(uintptr(unsafe.Pointer(&data[0]))) / int64(pageSize)
+	frames := make([]uint64, len(data)/pageSize)
+	check(binary.Read(io.NewSectionReader(pagemap, firstPage*entrySize, int64(len(frames))*entrySize), binary.NativeEndian, frames))
+	for i, entry := range frames {
+		if entry&present == 0 {
+			check(fmt.Errorf("page %d of %s has left memory", i, path))
+		}
+		frames[i] = entry & frameMask
+	}
+	return frames
 }
