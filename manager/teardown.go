@@ -40,7 +40,7 @@ func (op teardown) release(h *holder) error {
 	if state == holderReleasing {
 		var err error
 		if isFork(h) {
-			err = forking{op.operation}.discard(h)
+			err = forking(op).discard(h)
 		}
 		if err == nil {
 			err = op.unpublish(h)
@@ -147,7 +147,7 @@ func (op teardown) unpublish(h *holder) error {
 			return err
 		}
 	}
-	if (forking{op.operation}).isTargetShared(h) { // the last fork unpublishes
+	if forking(op).isTargetShared(h) { // the last fork unpublishes
 		op.setStep(h, &h.Publish, record.Step{})
 		op.setStep(h, &h.View, record.Step{})
 		return nil

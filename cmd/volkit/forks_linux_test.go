@@ -27,7 +27,9 @@ func TestForksOfAnImageVolume(t *testing.T) {
 					agent = r.serve("agent")
 				}
 			}
-			write := func(dir, text string) { require.NoError(r, os.WriteFile(filepath.Join(dir, "file"), []byte(text), 0o600)) }
+			write := func(dir, text string) {
+				require.NoError(r, os.WriteFile(filepath.Join(dir, "file"), []byte(text), 0o600))
+			}
 			read := func(dir string) string {
 				data, err := os.ReadFile(filepath.Join(dir, "file"))
 				require.NoError(r, err)
