@@ -190,7 +190,7 @@ func openNode(path, sysDir string, kind uint32, flags int) (*os.File, error) {
 
 func (k *kernel) FindLoop(ctx context.Context, file string) (Loop, error) {
 	l, err := atPath(ctx, k, "change", file, func(path string) (Loop, error) {
-		l, err := k.loops.find(path)
+		l, err := k.loops.findEvenIfDead(path)
 		if err != nil {
 			return Loop{}, err
 		}
@@ -203,7 +203,7 @@ func (k *kernel) FindLoop(ctx context.Context, file string) (Loop, error) {
 func (k *kernel) DetachLoop(ctx context.Context, file string) error {
 	return k.change(ctx, "detach", file, func(path string) error {
 		for pause := time.Millisecond / 2; ctx.Err() == nil; pause *= 2 {
-			l, err := k.loops.find(path)
+			l, err := k.loops.findEvenIfDead(path)
 			if errors.Is(err, errNoLoop) { // nothing else would ever free the device of a replaced file
 				l, err = k.loops.deletedFrom(path)
 			}
