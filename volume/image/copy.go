@@ -163,7 +163,10 @@ func (s *store) whileFrozen(ctx context.Context, id, at string, f func() error) 
 
 // thawAbandoned thaws what killed processes left frozen. One volume's failure must not fail a call on another.
 func (s *store) thawAbandoned(ctx context.Context) {
-	if err := s.abandoned(s.path(frozenDir), func(id, marker string) error { return s.thaw(ctx, id, marker) }); err != nil {
+	err := s.abandoned(s.path(frozenDir), func(id, marker string) error {
+		return s.visitIfInUse(ctx, id, func() error { return s.thaw(ctx, id, marker) })
+	})
+	if err != nil {
 		s.Logger.Warn("cannot thaw a volume; the next step tries again", zap.Error(err))
 	}
 }

@@ -132,7 +132,7 @@ func (s *store) build(ctx context.Context, k kind, draft *item, fill func(*item)
 	final := s.itemAt(draft.site, k, draft.id)
 	defer func() {
 		if err != nil {
-			err = &volume.Error{Err: noRoom(err), NoEffect: true, Permanent: !volume.Retryable(err)}
+			err = &volume.Error{Err: draft.site.noRoom(err), NoEffect: true, Permanent: !volume.Retryable(err)}
 			_ = os.RemoveAll(draft.dir) // or else the next sweep does it
 			_ = s.unplace(final)
 		}
@@ -221,6 +221,14 @@ func (s *store) restore(ctx context.Context, v *item, spec *volume.Spec, size in
 		}
 		return s.lengthen(ctx, v, size)
 	})
+}
+
+// noRoom is the function of that name, with the way out of a full pool.
+func (at site) noRoom(err error) error {
+	if at.Pool != "" && errors.Is(err, syscall.ENOSPC) {
+		err = fmt.Errorf("the class's pool is full: delete volumes or snapshots, or raise its poolSize: %w", err)
+	}
+	return noRoom(err)
 }
 
 // noRoom marks an error that comes from a full disk.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"strings"
+	"syscall"
 
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
@@ -51,7 +52,10 @@ func (p *Plugin) Detach(ctx context.Context, req volume.DetachRequest) error {
 			if err := s.free(ctx, v, req.Spec.Block); err != nil {
 				return err
 			}
-			return s.reclaim(ctx, v)
+			if err := s.reclaim(ctx, v); !errors.Is(err, syscall.EIO) {
+				return err
+			}
+			return nil // a disk that has shut down keeps the mark of a loan, and the next use removes it
 		}
 		return s.locked(ctx, id, func() error {
 			err := s.visit(ctx, id, letGo, detach)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -89,6 +90,38 @@ func (s *store) roomAt(ctx context.Context, at site) (mount.Amount, error) {
 	return usage.Bytes, err
 }
 
+// roomUnder measures the disk of a class's dir. It does not take the dir into use, as its disk may have yet to be mounted.
+func (s *store) roomUnder(ctx context.Context, dir string) (mount.Amount, error) {
+	if dir == "" {
+		return s.roomAt(ctx, site{})
+	}
+	at, err := readSite(s.dirFile(dir))
+	if err != nil {
+		return mount.Amount{}, err
+	}
+	if at.Base != "" {
+		return s.roomAt(ctx, at)
+	}
+	if err := s.checkNotBare(ctx, dir); err != nil {
+		return mount.Amount{}, err
+	}
+	for ; ; dir = filepath.Dir(dir) {
+		_, err := os.Stat(dir)
+		if !errors.Is(err, fs.ErrNotExist) || dir == filepath.Dir(dir) {
+			break
+		}
+	}
+	dir, err = filepath.EvalSymlinks(dir)
+	if err != nil {
+		return mount.Amount{}, err
+	}
+	usage, err := s.Mounter.Usage(ctx, mount.UsageRequest{Path: dir})
+	return usage.Bytes, err
+}
+
+// roomInNewPool errs on the low side in what it leaves to xfs for its log and its own reserves.
+func roomInNewPool(size int64) int64 { return size - 80*mib - size/32 }
+
 // roomIn goes by a pool's last note unless it is mounted.
 func (s *store) roomIn(ctx context.Context, pool *item) (mount.Amount, error) {
 	info, err := s.Mounter.Inspect(ctx, s.root(pool.inside()))
@@ -112,20 +145,16 @@ func (p *Plugin) Capacity(ctx context.Context, req volume.CapacityRequest) (int6
 	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
 		return 0, err
 	}
-	at, err := s.siteFor(ctx, c)
-	if err != nil {
-		return 0, err
-	}
-	disk, err := s.roomAt(ctx, at.disk())
-	if err != nil || at.Pool == "" {
+	disk, err := s.roomUnder(ctx, c.dir)
+	if err != nil || c.poolSize == 0 {
 		return disk.Available, err
 	}
-	pool, err := s.peek(ctx, pools, at.Pool)
+	pool, err := s.peek(ctx, pools, c.poolID())
 	switch {
 	case errors.Is(err, volume.ErrNotFound) && c.poolSize > disk.Available:
 		return 0, nil
 	case errors.Is(err, volume.ErrNotFound):
-		return c.poolSize, nil
+		return roomInNewPool(c.poolSize), nil
 	case err != nil:
 		return 0, err
 	}

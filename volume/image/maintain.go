@@ -12,7 +12,7 @@ import (
 )
 
 // Maintain implements volume.Maintainer. It trims the thin volumes in use whose files have been deleted,
-// gives a reserved one any room that it has lost, and unmounts the pools that a killed process left mounted.
+// gives a reserved one any room that it has lost, and clears away the pools and unfinished images that a killed process left.
 func (p *Plugin) Maintain(ctx context.Context) error {
 	s, err := p.begin(ctx)
 	if errors.Is(err, mount.ErrNoDisks) {
@@ -21,12 +21,16 @@ func (p *Plugin) Maintain(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	dirs, dirsErr := s.dirs()
+	for _, at := range append(dirs, site{}) {
+		s.sweep(ctx, at)
+	}
 	poolIDs, poolsErr := s.ids(pools)
 	for _, id := range poolIDs {
 		_ = s.tryLetGo(id)
 	}
 	volumeIDs, volumesErr := s.ids(volumes)
-	failures := []error{poolsErr, volumesErr}
+	failures := []error{dirsErr, poolsErr, volumesErr}
 	if len(volumeIDs) == 0 {
 		return errors.Join(failures...)
 	}
@@ -39,7 +43,8 @@ func (p *Plugin) Maintain(ctx context.Context) error {
 		mountedAt[m.Source] = m.Path
 	}
 	for _, id := range volumeIDs {
-		failures = append(failures, s.maintain(ctx, volumes, id, mountedAt))
+		err := s.visitIfInUse(ctx, id, func() error { return s.maintain(ctx, volumes, id, mountedAt) })
+		failures = append(failures, err)
 	}
 	for _, id := range poolIDs {
 		failures = append(failures, s.maintain(ctx, pools, id, nil))

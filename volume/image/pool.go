@@ -79,7 +79,7 @@ func (s *store) preparePool(ctx context.Context, at site, c class) error {
 	})
 }
 
-// mountPool gives volume.ErrNotFound for a pool that does not exist. The caller shares its use lock.
+// mountPool gives volume.ErrNotFound for a pool that does not exist. The caller has its use lock.
 func (s *store) mountPool(ctx context.Context, id string) error {
 	target := s.root(site{Pool: id})
 	info, err := s.Mounter.Inspect(ctx, target)
@@ -175,9 +175,17 @@ func (s *store) letGo(ctx context.Context, pool *item) error {
 	if err != nil {
 		return err
 	}
+	mounted := info.Mounted
+	if !mounted && s.mayBeEmpty(pool.id) {
+		mounted = s.mountPool(ctx, pool.id) == nil // one that cannot be looked into is kept
+	}
 	empty := false
-	if info.Mounted {
+	if mounted {
+		s.sweep(ctx, pool.inside())
 		empty = holdsNothing(target)
+		if empty {
+			s.noteRoom(pool.id, mount.Amount{}) // so that a later try looks again, should this one fail
+		}
 		usage, usageErr := s.Mounter.Usage(ctx, mount.UsageRequest{Path: target})
 		if err := s.Mounter.Unmount(ctx, mount.UnmountRequest{Target: target, Once: true}); err != nil {
 			return err
@@ -194,6 +202,12 @@ func (s *store) letGo(ctx context.Context, pool *item) error {
 		return s.discard(ctx, pool)
 	}
 	return s.free(ctx, pool, false)
+}
+
+// mayBeEmpty reports whether a pool lacks the note that it gets when it is unmounted with something in it.
+func (s *store) mayBeEmpty(id string) bool {
+	pool, err := s.load(pools, id)
+	return err == nil && pool.Room == mount.Amount{}
 }
 
 // holdsNothing reports whether a mounted pool has only the plugin's own empty directories. Doubt counts as no.

@@ -76,7 +76,7 @@ func (s *store) checkCanReserve(ctx context.Context, v *item) error {
 	if !ok || !v.Reserved {
 		return nil
 	}
-	location, err := locator.Locate(ctx, v.dir)
+	location, err := locator.Locate(ctx, s.root(v.site.disk())) // a pool has no more room than its own disk keeps for it
 	if err == nil && (location.FSType == "btrfs" || location.FSType == "zfs") {
 		return verdict.Refusef(errors.ErrUnsupported, "%s cannot keep room reserved: give the class a dir on ext4 or xfs", location.FSType)
 	}

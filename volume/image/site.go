@@ -251,13 +251,34 @@ func (s *store) within(ctx context.Context, at site, then afterUse, f func() err
 	})
 }
 
+// visitIfInUse runs f, which looks for an item's device, and mounts no pool that is idle. A pool in use need
+// not be mounted: a device keeps only the mount through which it was attached, which may be another namespace's.
+func (s *store) visitIfInUse(ctx context.Context, id string, f func() error) error {
+	at, err := s.siteOf(id)
+	if err != nil || at.Pool == "" {
+		return f()
+	}
+	if _, err := s.disks.FindLoop(ctx, s.locate(pools, at.Pool).image()); err != nil {
+		return f()
+	}
+	return s.within(ctx, at, linger, f)
+}
+
 // placement runs f with the site at which an item is to be made, while that is within reach.
 type placement func(ctx context.Context, f func(site) error) error
 
 // at places an item at a site that exists.
 func (s *store) at(at site) placement {
 	return func(ctx context.Context, f func(site) error) error {
-		return s.within(ctx, at, letGo, func() error { return f(at) })
+		return s.within(ctx, at, letGo, func() error {
+			if at.Pool == "" {
+				return f(at)
+			}
+			if _, err := s.load(pools, at.Pool); err != nil { // it may have gone with its last item
+				return err
+			}
+			return f(at)
+		})
 	}
 }
 

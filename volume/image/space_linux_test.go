@@ -49,8 +49,10 @@ func writeSynced(path string, size int) error {
 }
 
 // fillDisk takes all the room of the plugin's disk, as a neighbour might.
-func (r *rig) fillDisk() {
-	f, err := os.Create(filepath.Join(r.dir, "neighbour"))
+func (r *rig) fillDisk() { r.fill(r.dir) }
+
+func (r *rig) fill(dir string) {
+	f, err := os.Create(filepath.Join(dir, "neighbour"))
 	r.NoError(err)
 	defer func() { r.NoError(f.Close()) }()
 	for at, piece := int64(0), int64(64*mib); piece >= 4096; {

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/volkit/volkit/internal/atomicfile"
@@ -198,6 +199,8 @@ func (s *store) load(k kind, id string) (*item, error) {
 		return nil, errNewerFormat(it.dir, it.Version)
 	case errors.Is(statErr, fs.ErrNotExist):
 		return nil, cmp.Or(at.checkMounted(), k.notFound(id))
+	case errors.Is(statErr, syscall.EIO) && at.Pool != "":
+		return nil, volume.Postpone(fmt.Errorf("the pool's filesystem has failed: release all its volumes, and it is mounted afresh: %w", statErr))
 	case statErr != nil:
 		return nil, volume.Postpone(statErr)
 	case err != nil || it.Version < 1:
