@@ -20,7 +20,8 @@ func (f *loopFinder) findEvenIfDead(path string) (loop, error) {
 	if err != nil {
 		return loop{}, err
 	}
-	name := filepath.Join(resolvePart(path))
+	existing, rest := resolvePart(path)
+	name := filepath.Join(existing, rest)
 	for _, device := range names.devices[name] {
 		l, err := openDead(device, name)
 		if !isFree(err) && !errors.Is(err, errNoLoop) {

@@ -59,10 +59,14 @@ func (p *Plugin) Detach(ctx context.Context, req volume.DetachRequest) error {
 		}
 		return s.locked(ctx, id, func() error {
 			err := s.visit(ctx, id, letGo, detach)
-			if errors.Is(err, volume.ErrUnavailable) { // a holder can leave while the disk is missing
-				return detach()
+			if !errors.Is(err, volume.ErrUnavailable) {
+				return err
 			}
-			return err
+			// A holder can leave while the disk is missing, or has failed.
+			if pool := s.locate(volumes, id).site.Pool; pool != "" {
+				return s.usingPool(ctx, pool, letGo, detach)
+			}
+			return detach()
 		})
 	})
 }

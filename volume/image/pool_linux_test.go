@@ -171,3 +171,23 @@ func TestPoolOnBtrfsCannotReserve(t *testing.T) {
 	_, err := r.tryIn("safe", class, "data", template("block", 0), volume.Source{})
 	r.ErrorContains(err, "btrfs cannot keep room reserved")
 }
+
+func TestHoldersLeaveADirWhoseDiskHasShutDown(t *testing.T) {
+	r := newPoolRig(t)
+	home := r.dir
+	r.moveTo("xfs", "500M")
+	disk := r.dir
+	r.dir = home
+	r.restart(r.m)
+	plain := r.up(r.createIn("far", parameters{image.ParameterDir: disk}, "plain", template("ext4", 0)))
+	class := parameters{image.ParameterDir: disk, image.ParameterPoolSize: "300Mi"}
+	pooled := r.up(r.createIn("fast", class, "pooled", template("ext4", 0)))
+	r.NoError(r.p.Close())
+	r.shutDown(disk)
+
+	plain.down()
+	pooled.down()
+	r.ErrorIs(r.delete(plain.spec), volume.ErrUnavailable)
+	r.NoError(r.p.Close())
+	r.NoError(r.m.Unmount(r.ctx, mount.UnmountRequest{Target: disk}), "so that it can be mounted afresh")
+}

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/volkit/volkit/internal/atomicfile"
 	"github.com/volkit/volkit/internal/verdict"
@@ -68,13 +69,16 @@ func (at site) checkMounted() error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return volume.Postpone(unavailable{fmt.Errorf("the disk for %q is not mounted: mount it or, if its volumes are lost for good, make the directory %q", at.Dir, at.Base)})
 	}
+	if errors.Is(err, syscall.EIO) {
+		return volume.Postpone(unavailable{fmt.Errorf("the disk for %q has failed: release its volumes, and mount it afresh: %w", at.Dir, err)})
+	}
 	return volume.Postpone(err)
 }
 
 // unavailable is volume.ErrUnavailable in words of its own, as no driver is at fault.
 type unavailable struct{ error }
 
-func (unavailable) Is(target error) bool { return target == volume.ErrUnavailable } //nolint:errorlint // errors.Is unwraps.
+func (unavailable) Is(target error) bool { return target == volume.ErrUnavailable }
 
 // readSite gives the zero value if there is no such file.
 func readSite(file string) (site, error) {
