@@ -34,7 +34,8 @@ var imageLacksOnNode = slices.Concat(alwaysLacks, []string{
 	"ControllerUnpublishVolume not supported",
 })
 
-func startImage(driver csiserve.Config) func(*testing.T, mounttest.Machine, *sanity.TestConfig) {
+// startImage serves volkit/image. Every volume is made with the class parameters.
+func startImage(driver csiserve.Config, parameters map[string]string) func(*testing.T, mounttest.Machine, *sanity.TestConfig) {
 	return func(t *testing.T, m mounttest.Machine, cfg *sanity.TestConfig) {
 		driver, plugin := driver, image.New()
 		ctx, stop := context.WithCancel(context.Background())
@@ -56,6 +57,7 @@ func startImage(driver csiserve.Config) func(*testing.T, mounttest.Machine, *san
 			assert.NoError(t, <-done)
 		})
 		cfg.Address = driver.Endpoint
+		cfg.TestVolumeParameters = parameters
 		cfg.TestNodeVolumeAttachLimit = true
 		cfg.TestVolumeSize, cfg.TestVolumeExpandSize = 320<<20, 384<<20 // enough for xfs, which can always grow in use
 	}

@@ -36,8 +36,10 @@ type driver struct {
 var drivers = []driver{
 	{"csitest on the fake", func(t testing.TB) mounttest.Machine { return mounttest.New(t) }, startCSITest, csitestLacks},
 	{"csitest on the kernel", kernelWithDevices, startCSITest, csitestLacks},
-	{"image", kernelWithDevices, startImage(csiserve.Config{}), imageLacks},
-	{"image on one node", kernelWithDevices, startImage(csiserve.Config{NodeLocal: true, AttachOnStage: true}), imageLacksOnNode},
+	{"image", kernelWithDevices, startImage(csiserve.Config{}, nil), imageLacks},
+	{"image in a pool", kernelWithDevices, startImage(csiserve.Config{}, map[string]string{"poolSize": "2Gi"}), imageLacks},
+	{"image, reserved", kernelWithDevices, startImage(csiserve.Config{}, map[string]string{"reserve": "true"}), imageLacks},
+	{"image on one node", kernelWithDevices, startImage(csiserve.Config{NodeLocal: true, AttachOnStage: true}, nil), imageLacksOnNode},
 }
 
 var csitestLacks = []string{
