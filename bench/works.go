@@ -39,6 +39,10 @@ var works = []struct {
 	{"A fork up and down, one at a time", oneFork},
 	{"A fork up and down, 64 at a time", manyForks},
 	{"1,000 forks read one file", forksShareCache},
+	{"fio in an image volume", dataPath},
+	{"Page cache after reading an image volume", imageCache},
+	{"4 GiB in a pool", poolCopies},
+	{"1,000 held image volumes", heldImages},
 }
 
 func oneUp(b *bench, name string) {
