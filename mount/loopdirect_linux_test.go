@@ -22,19 +22,19 @@ func (r *diskRig) setting(device, name string) string {
 }
 
 // volume formats a file for a sector size, and mounts it from a device that has it.
-func (r *diskRig) volume(name, fsType string, size int64, sectorSize int) (file, device, point string) {
-	file, point = r.image(name, size), r.dir(name+".mounted")
+func (r *diskRig) volume(name, fsType string, size int64, sectorSize int) (device, point string) {
+	file, point := r.image(name, size), r.dir(name+".mounted")
 	r.NoError(r.disks.Format(r.ctx, mount.FormatRequest{Device: file, FSType: fsType, SectorSize: sectorSize}))
 	l, err := r.disks.AttachLoop(r.ctx, mount.LoopRequest{File: file, SectorSize: sectorSize})
 	r.NoError(err)
 	r.NoError(unix.Mount(l.Device, point, fsType, 0, ""))
 	r.t.Cleanup(func() { r.NoError(unix.Unmount(point, 0)) })
-	return file, l.Device, point
+	return l.Device, point
 }
 
 // onDisk returns a rig whose files are on a new filesystem.
 func (r *diskRig) onDisk(fsType string, sectorSize int) *diskRig {
-	_, _, point := r.volume("disk", fsType, 1024*mebibyte, sectorSize)
+	_, point := r.volume("disk", fsType, 1024*mebibyte, sectorSize)
 	inner := *r.rig
 	inner.root = point
 	return &diskRig{rig: &inner, Assertions: r.Assertions, disks: r.disks}
@@ -49,7 +49,7 @@ func TestDirectIOWhereTheDiskAllowsIt(t *testing.T) {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			r := newDiskRig(t).onDisk(c.host, c.disk)
 			for fsType, size := range map[string]int64{"xfs": 300 * mebibyte, "ext4": 8 * mebibyte} {
-				_, device, point := r.volume(fsType, fsType, size, c.sector)
+				device, point := r.volume(fsType, fsType, size, c.sector)
 				r.Equal(c.direct, r.setting(device, "loop/dio"))
 				r.Equal(fmt.Sprint(max(c.sector, 512)), r.setting(device, "queue/logical_block_size"))
 				r.NoError(os.WriteFile(point+"/file", []byte("x"), 0o600))
