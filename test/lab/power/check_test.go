@@ -160,17 +160,61 @@ func (g *guest) checkNothingIsLeft() {
 	require.Empty(g.t, report.Unfinished)
 	require.Empty(g.t, report.Leftovers)
 
-	var images []string
-	err = filepath.WalkDir(filepath.Join(g.root, "plugins"), func(path string, e fs.DirEntry, err error) error {
-		if err == nil && e.Name() == "image" && e.Type().IsRegular() {
-			images = append(images, path)
+	// A pool shows its images only while it is in use.
+	pools := g.poolsUsed()
+	for _, s := range pools {
+		require.NoError(g.t, g.perform(s))
+		_, err := g.acquire(checker, s.Name)
+		require.NoError(g.t, err)
+	}
+	images := g.images()
+	require.Len(g.t, images, len(g.items)+len(pools))
+	g.checkReservations(images)
+	for _, s := range pools {
+		_, err := g.client.Release(g.t.Context(), node.ReleaseRequest{Workload: checker, Name: s.Name})
+		require.NoError(g.t, err)
+		require.NoError(g.t, g.perform(step{Op: opDelete, Name: s.Name}))
+	}
+}
+
+// poolsUsed returns, for each pool that any step has touched, a step that makes a volume in it.
+func (g *guest) poolsUsed() (steps []step) {
+	for fsType, size := range firstSize {
+		s := step{Op: opCreate, Name: checker + "-" + fsType, FSType: fsType, Provision: pooled, Size: size}
+		if slices.ContainsFunc(g.history, func(e entry) bool { return e.Step.class() == s.class() }) {
+			steps = append(steps, s)
+		}
+	}
+	return steps
+}
+
+// images returns the files of volumes and snapshots, finished or not.
+func (g *guest) images() (paths []string) {
+	err := filepath.WalkDir(filepath.Join(g.root, "plugins"), func(path string, e fs.DirEntry, err error) error {
+		if err == nil && e.Name() == "image" && e.Type().IsRegular() && filepath.Base(filepath.Dir(filepath.Dir(path))) != "pools" {
+			paths = append(paths, path)
 		}
 		return err
 	})
 	if !os.IsNotExist(err) {
 		require.NoError(g.t, err)
 	}
-	require.Len(g.t, images, len(g.items))
+	return paths
+}
+
+// checkReservations requires that each reserved volume still has all its room.
+func (g *guest) checkReservations(images []string) {
+	for _, a := range g.status().Assets {
+		it := g.items[a.Name]
+		if it == nil || it.snapshot || it.provision != reserved {
+			continue
+		}
+		i := slices.IndexFunc(images, func(path string) bool { return filepath.Base(filepath.Dir(path)) == a.Handle })
+		require.NotEqual(g.t, -1, i, "the image of %s", a.Name)
+		var stat unix.Stat_t
+		require.NoError(g.t, unix.Stat(images[i], &stat))
+		require.GreaterOrEqual(g.t, 512*stat.Blocks, it.size, "the room of %s", a.Name)
+	}
 }
 
 // removeAll shows that the cuts have left nothing that cannot be released and deleted.

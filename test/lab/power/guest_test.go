@@ -21,23 +21,34 @@ import (
 
 // orders are what the host wants of one boot.
 type orders struct {
-	Seed  uint64
-	Agent bool
+	Seed      uint64
+	Agent     bool
+	Provision provision
 	// CutIn is empty for the last boot, which only checks.
 	CutIn operation
 }
 
 const workload = "app"
 
-const classes = `
-{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: ext4}, provisioner: volkit/image,
- allowVolumeExpansion: true, parameters: {csi.storage.k8s.io/fstype: ext4}}
----
-{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: xfs}, provisioner: volkit/image,
- allowVolumeExpansion: true, parameters: {csi.storage.k8s.io/fstype: xfs}}
----
+const snapshotClass = `# classes
 {apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshotClass, metadata: {name: image}, driver: volkit/image, deletionPolicy: Delete}
 `
+
+const storageClass = `---
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: %s}, provisioner: volkit/image,
+ allowVolumeExpansion: true, parameters: {csi.storage.k8s.io/fstype: %s, %s}}
+`
+
+// classes has a class for each filesystem and provision.
+func classes() []byte {
+	text := []byte(snapshotClass)
+	for fsType := range firstSize {
+		for p, parameter := range map[provision]string{thin: "", pooled: "poolSize: 2Gi", reserved: `reserve: "true"`} {
+			text = fmt.Appendf(text, storageClass, step{FSType: fsType, Provision: p}.class(), fsType, parameter)
+		}
+	}
+	return text
+}
 
 // guest is the node during one boot.
 type guest struct {
@@ -54,13 +65,14 @@ type guest struct {
 // runBoot checks what the last cut has left, and then works up to the next.
 func runBoot(t *testing.T, root, journal string, o orders) {
 	g := &guest{t: t, root: root, journal: journal, agent: o.Agent, paths: map[string]string{}}
+	g.provision = o.Provision
 	g.items = map[string]*item{}
 	entries, err := readJournal(journal)
 	require.NoError(t, err)
 	for _, e := range entries {
 		g.apply(e)
 	}
-	cfg := node.Config{Files: []manifest.File{{Name: "classes.yaml", Data: []byte("# classes" + classes)}}}
+	cfg := node.Config{Files: []manifest.File{{Name: "classes.yaml", Data: classes()}}}
 	cfg.Root = root
 	g.client = node.NewClient(cfg)
 	if o.Agent {
@@ -105,7 +117,7 @@ func (g *guest) startAgent(cfg node.Config) {
 func (g *guest) workUpTo(op operation, random *rand.Rand) step {
 	for {
 		s := g.next(op, random)
-		if s.Op == op {
+		if s.Op == op && s.Provision == g.provision {
 			return s
 		}
 		g.take(s, 0)
@@ -129,7 +141,7 @@ func (g *guest) perform(s step) (err error) {
 	ctx := g.t.Context()
 	switch s.Op {
 	case opCreate:
-		_, err = g.client.Create(ctx, node.CreateRequest{Volume: s.Name, Class: s.FSType, Size: s.Size})
+		_, err = g.client.Create(ctx, node.CreateRequest{Volume: s.Name, Class: s.class(), Size: s.Size})
 	case opAcquire:
 		g.paths[s.Name], err = g.acquire(workload, s.Name)
 	case opWrite:

@@ -34,26 +34,41 @@ const (
 	maxGrowth    = 8
 )
 
-// firstSize is that of a new volume, by filesystem. The filesystem is also the name of its class.
+// provision is how a class gets the room for its volumes.
+type provision string
+
+const (
+	thin     provision = "thin"
+	pooled   provision = "pool"
+	reserved provision = "reserved"
+)
+
+var provisions = []provision{thin, pooled, reserved}
+
+// firstSize is that of a new volume, by filesystem.
 var firstSize = map[string]int64{"ext4": 32 << 20, "xfs": 320 << 20}
 
 // step is one operation on the volume or snapshot Name.
 type step struct {
-	Op     operation
-	Name   string
-	FSType string
-	From   string `json:",omitempty"`
-	File   string `json:",omitempty"`
-	Size   int64  `json:",omitempty"`
+	Op        operation
+	Name      string
+	FSType    string
+	Provision provision
+	From      string `json:",omitempty"`
+	File      string `json:",omitempty"`
+	Size      int64  `json:",omitempty"`
 }
+
+func (s step) class() string { return s.FSType + "-" + string(s.Provision) }
 
 // item is a volume or a snapshot, as it has been acknowledged.
 type item struct {
-	snapshot bool
-	fsType   string
-	size     int64
-	files    []string
-	held     bool
+	snapshot  bool
+	fsType    string
+	provision provision
+	size      int64
+	files     []string
+	held      bool
 }
 
 // model is what the journal says that the node has.
@@ -62,6 +77,8 @@ type model struct {
 	history []entry
 	// pending is the step that was begun last, unless it has ended.
 	pending *step
+	// provision is that of the volumes that are made and worked on in this boot.
+	provision provision
 }
 
 func (m *model) apply(e entry) {
@@ -78,10 +95,10 @@ func (m *model) apply(e entry) {
 	it := m.items[s.Name]
 	switch s.Op {
 	case opCreate:
-		m.items[s.Name] = &item{fsType: s.FSType, size: s.Size}
+		m.items[s.Name] = &item{fsType: s.FSType, provision: s.Provision, size: s.Size}
 	case opSnapshot, opClone, opRestore:
 		from := m.items[s.From]
-		m.items[s.Name] = &item{snapshot: s.Op == opSnapshot, fsType: from.fsType, size: from.size, files: slices.Clone(from.files)}
+		m.items[s.Name] = &item{snapshot: s.Op == opSnapshot, fsType: from.fsType, provision: from.provision, size: from.size, files: slices.Clone(from.files)}
 	case opAcquire, opRelease:
 		it.held = s.Op == opAcquire
 	case opWrite:
@@ -108,7 +125,7 @@ func canGrow(it *item) bool    { return isVolume(it) && it.size < maxGrowth*firs
 // next returns a step of the operation if one can be taken, and otherwise a step that brings that nearer.
 func (m *model) next(op operation, random *rand.Rand) step {
 	on := func(match func(*item) bool, otherwise operation) step {
-		names := m.names(match)
+		names := m.names(func(it *item) bool { return match(it) && it.provision == m.provision })
 		if len(names) == 0 {
 			return m.next(otherwise, random)
 		}
@@ -116,7 +133,7 @@ func (m *model) next(op operation, random *rand.Rand) step {
 	}
 	full := len(m.names(isVolume)) >= maxVolumes
 	if full && (op == opCreate || op == opClone || op == opRestore) {
-		return m.next(opDelete, random)
+		return m.makeRoom(isVolume, opDelete, random)
 	}
 	switch op {
 	case opAcquire:
@@ -127,7 +144,7 @@ func (m *model) next(op operation, random *rand.Rand) step {
 		return on(canGrow, opCreate)
 	case opSnapshot:
 		if len(m.names(isSnapshot)) >= maxSnapshots {
-			return m.next(opDeleteSnapshot, random)
+			return m.makeRoom(isSnapshot, opDeleteSnapshot, random)
 		}
 		return on(func(it *item) bool { return it.held && hasFiles(it) }, opWrite)
 	case opClone:
@@ -138,12 +155,25 @@ func (m *model) next(op operation, random *rand.Rand) step {
 		return on(isFree, opRelease)
 	}
 	fsType := []string{"ext4", "xfs"}[random.IntN(2)]
-	return step{Op: opCreate, Name: m.newName(), FSType: fsType, Size: firstSize[fsType]}
+	return step{Op: opCreate, Name: m.newName(), FSType: fsType, Provision: m.provision, Size: firstSize[fsType]}
+}
+
+// makeRoom returns a step towards deleting an item. Those of another provision go first, as this boot needs none of them.
+func (m *model) makeRoom(match func(*item) bool, deletion operation, random *rand.Rand) step {
+	others := m.names(func(it *item) bool { return match(it) && it.provision != m.provision })
+	if len(others) == 0 {
+		return m.next(deletion, random)
+	}
+	name := others[random.IntN(len(others))]
+	if m.items[name].held {
+		return m.stepOn(opRelease, name)
+	}
+	return m.stepOn(deletion, name)
 }
 
 func (m *model) stepOn(op operation, name string) step {
 	it := m.items[name]
-	s := step{Op: op, Name: name, FSType: it.fsType}
+	s := step{Op: op, Name: name, FSType: it.fsType, Provision: it.provision}
 	switch op {
 	case opWrite:
 		s.File = m.newName()
@@ -158,7 +188,7 @@ func (m *model) stepOn(op operation, name string) step {
 
 func (m *model) newName() string { return fmt.Sprintf("n%d", len(m.history)) }
 
-// estimate is how long such a step has taken so far: in the same mode and on the same filesystem, if there has been one.
+// estimate is how long such a step has taken so far: in the same mode and in the same class, if there has been one.
 func (m *model) estimate(s step, agent bool) time.Duration {
 	var alike, sameOperation []time.Duration
 	for _, e := range m.history {
@@ -166,7 +196,7 @@ func (m *model) estimate(s step, agent bool) time.Duration {
 			continue
 		}
 		sameOperation = append(sameOperation, e.Took)
-		if e.Agent == agent && e.Step.FSType == s.FSType {
+		if e.Agent == agent && e.Step.class() == s.class() {
 			alike = append(alike, e.Took)
 		}
 	}

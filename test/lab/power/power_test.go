@@ -20,8 +20,9 @@ import (
 )
 
 var (
-	cuts = flag.Int("cuts", 4, "how many times to cut the power; each 20 cover every operation, with and without the agent")
-	seed = flag.Uint64("seed", 1, "the seed of the operations and of the instants")
+	cuts   = flag.Int("cuts", 4, "how many times to cut the power; each 20 cover every operation, with and without the agent")
+	seed   = flag.Uint64("seed", 1, "the seed of the operations and of the instants")
+	kernel = flag.String("kernel", string(lab.Linux61), "the Debian release whose kernel the guests run: bookworm or bullseye")
 )
 
 const (
@@ -37,7 +38,7 @@ func TestPowerCuts(t *testing.T) {
 	for rootFS, share := range map[string][]orders{"ext4": plan[:len(plan)/2], "xfs": plan[len(plan)/2:]} {
 		t.Run(rootFS, func(t *testing.T) {
 			t.Parallel()
-			g := lab.Boot(t, lab.Config{Disks: []int64{8 << 30}})
+			g := lab.Boot(t, lab.Config{Kernel: lab.Kernel(*kernel), Disks: []int64{32 << 30}})
 			program := g.BuildTest("test/lab/power")
 			g.Must("mkfs." + rootFS + " -q /dev/vdb; mkdir /srv/disk; sync")
 			script := func(o orders) string {
@@ -48,7 +49,7 @@ func TestPowerCuts(t *testing.T) {
 			for i, o := range share {
 				fell := runUntilCut(t, g, script(o))
 				g.Start()
-				t.Logf("cut %d: %+v", i+1, fell)
+				t.Logf("cut %d, %s: %+v", i+1, o.Provision, fell)
 				results.add(fell)
 			}
 			g.Must(script(orders{Agent: true}))
@@ -68,12 +69,13 @@ func TestOneBoot(t *testing.T) {
 }
 
 // makePlan deals from shuffled decks, each of which has every operation with the agent and without.
+// The provisions take turns.
 func makePlan(count int, seed uint64) []orders {
 	random := rand.New(rand.NewPCG(seed, 0))
 	var plan []orders
 	for len(plan) < count {
 		for _, card := range random.Perm(2 * len(operations)) {
-			plan = append(plan, orders{Seed: random.Uint64(), CutIn: operations[card/2], Agent: card%2 == 1})
+			plan = append(plan, orders{Seed: random.Uint64(), CutIn: operations[card/2], Agent: card%2 == 1, Provision: provisions[(len(plan)+1)%len(provisions)]})
 		}
 	}
 	return plan[:count]
