@@ -117,7 +117,25 @@ func (v *volumeEntry) sharingConflictLocked(req *acquireRequest, tornDown bool) 
 			return blockedBy(h, "has the volume, which admits one workload")
 		}
 	}
+	if c := v.writerConflictLocked(req); c.err != nil {
+		return c
+	}
 	return v.forkConflictLocked(req)
+}
+
+// writerConflictLocked keeps writers and the holders that exclude them apart.
+func (v *volumeEntry) writerConflictLocked(req *acquireRequest) conflict {
+	if req.options.ExcludeWriters {
+		if h := v.findHolderLocked(isWriter); h != nil {
+			return blockedBy(h, "can write to the volume")
+		}
+	}
+	if !req.options.ReadOnly {
+		if h := v.findHolderLocked(func(h *holder) bool { return h.Options.ExcludeWriters }); h != nil {
+			return conflict{err: verdict.Postponef(volume.ErrConflict, "holder %q needs the volume to stay as it is, as an export does; wait until it has finished", h.HolderID)}
+		}
+	}
+	return conflict{}
 }
 
 // blockedBy names the holder that is in the way. One that is leaving will not be for long, so a retry can help.

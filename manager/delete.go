@@ -46,6 +46,9 @@ type Kept struct {
 // OnKept has a delete call f, before it returns, if it has only forgotten its subject.
 func OnKept(f func(Kept)) ReleaseOption { return func(o *releaseOptions) { o.kept = f } }
 
+// Discard has a delete remove the data even under the policy Retain. It is for a temporary copy.
+func Discard() ReleaseOption { return func(o *releaseOptions) { o.discard = true } }
+
 // OnDeleted has ReleaseWorkload call f, before it returns, with the name of each volume that has gone with the workload.
 func OnDeleted(f func(name string)) ReleaseOption { return func(o *releaseOptions) { o.deleted = f } }
 
@@ -61,6 +64,9 @@ func (m *Manager) delete(ctx context.Context, kind record.Kind, name string, opt
 	if key := m.assets.read(a).VolumeKey; key != "" {
 		m.finishReleasesBeforeDelete(ctx, key)
 	}
+	if opts.discard {
+		m.assets.dropRetain(a)
+	}
 	mode := deleteRequested
 	if opts.force {
 		mode = deleteForced
@@ -70,6 +76,16 @@ func (m *Manager) delete(ctx context.Context, kind record.Kind, name string, opt
 		opts.kept(*kept)
 	}
 	return err
+}
+
+// dropRetain is stored with the delete that follows, or before it.
+func (t *assetTable) dropRetain(a *asset) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if a.Policy == capability.Retain && !a.gone {
+		a.Policy = capability.Delete
+		t.saveLocked(a)
+	}
 }
 
 // finishReleasesBeforeDelete does any teardown that a volume is owed, and looks for a mount that came late.

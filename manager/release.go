@@ -59,6 +59,7 @@ type ReleaseOption func(*releaseOptions)
 
 type releaseOptions struct {
 	force   bool
+	discard bool
 	kept    func(Kept)
 	deleted func(name string)
 }

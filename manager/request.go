@@ -32,6 +32,8 @@ type Request struct {
 	Overlay bool
 	// OverlaySize, if set, caps a fork's writes at that many bytes, from 4 MiB to 8 TiB. Past it they get ENOSPC.
 	OverlaySize int64
+	// ExcludeWriters makes the holder read-only, and keeps the volume from changing beneath it: it and holders that can write exclude each other.
+	ExcludeWriters bool
 	// SubPath gives the holder only that relative path within the volume. A directory that is
 	// missing is made. No symlink in the volume can lead it outside.
 	SubPath string
@@ -141,7 +143,8 @@ func optionsOf(req Request) record.Options {
 		Secret:       cmp.Or(req.PublishSecret, req.Spec.Secrets.Publish),
 		WorkloadInfo: req.WorkloadInfo,
 	}
-	options.ReadOnly = volume.SetUpRequest{Spec: req.Spec, ReadOnly: req.ReadOnly || req.Overlay}.IsReadOnly()
+	options.ReadOnly = volume.SetUpRequest{Spec: req.Spec, ReadOnly: req.ReadOnly || req.Overlay || req.ExcludeWriters}.IsReadOnly()
+	options.ExcludeWriters = req.ExcludeWriters
 	options.Overlay = req.Overlay
 	options.OverlaySize = req.OverlaySize
 	options.SELinuxLabel = req.SELinuxLabel

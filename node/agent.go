@@ -42,6 +42,8 @@ type AgentConfig struct {
 	Ready func(socket string)
 	// RepairTimeout is how long Ready waits for that repair, which then goes on. The default is 30 seconds.
 	RepairTimeout time.Duration
+	// Routes, if set, adds routes to the control socket. Their requests and answers may take any time.
+	Routes Router
 }
 
 // stopGrace is how long calls that have been cancelled get to answer.
@@ -83,7 +85,7 @@ func (n *Node) Serve(ctx context.Context, cfg AgentConfig) error {
 		mux.Handle("GET /metrics", promhttp.HandlerFor(gauges, promhttp.HandlerOpts{}))
 		return mux
 	}
-	serve(control, withMetrics(n.routes()))
+	serve(control, withMetrics(withRouter(n.routes(), cfg.Routes)))
 	if cfg.Metrics != nil {
 		serve(cfg.Metrics, withMetrics(http.NewServeMux()))
 	}

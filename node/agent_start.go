@@ -47,6 +47,7 @@ func (n *Node) noteHostDisks(ctx context.Context) {
 // startUpkeep starts what the plugins do in the background.
 func (n *Node) startUpkeep(ctx context.Context, parts *sync.WaitGroup, interval time.Duration) {
 	parts.Go(func() { (&call{n: n, sets: []*manifest.Set{n.files}}).growPools(ctx) })
+	parts.Go(func() { n.sweepLeasesEvery(ctx, interval) })
 	for _, plugin := range append([]volume.VolumePlugin{n.images()}, n.cfg.Plugins...) {
 		parts.Go(func() { upkeep.Every(ctx, interval, n.log(), plugin) })
 	}

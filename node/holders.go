@@ -25,21 +25,22 @@ type AcquireRequest struct {
 	Volume string       `json:"volume,omitempty"`
 	Spec   *volume.Spec `json:"spec,omitempty"`
 	// Name defaults to Volume.
-	Name          string              `json:"name,omitempty"`
-	ReadOnly      bool                `json:"readOnly,omitempty"`
-	Overlay       bool                `json:"overlay,omitempty"`
-	OverlaySize   int64               `json:"overlaySize,omitempty"`
-	SubPath       string              `json:"subPath,omitempty"`
-	NoSuid        bool                `json:"noSuid,omitempty"`
-	NoDev         bool                `json:"noDev,omitempty"`
-	NoExec        bool                `json:"noExec,omitempty"`
-	FSGroup       *int64              `json:"fsGroup,omitempty"`
-	User          *manager.User       `json:"user,omitempty"`
-	IDMap         mount.IDMap         `json:"idMap,omitzero"`
-	SELinuxLabel  string              `json:"seLinuxLabel,omitempty"`
-	WorkloadInfo  volume.WorkloadInfo `json:"workloadInfo,omitzero"`
-	PublishSecret volume.SecretRef    `json:"publishSecret,omitzero"`
-	Attachment    *volume.Attachment  `json:"attachment,omitempty"`
+	Name           string              `json:"name,omitempty"`
+	ReadOnly       bool                `json:"readOnly,omitempty"`
+	Overlay        bool                `json:"overlay,omitempty"`
+	OverlaySize    int64               `json:"overlaySize,omitempty"`
+	ExcludeWriters bool                `json:"excludeWriters,omitempty"`
+	SubPath        string              `json:"subPath,omitempty"`
+	NoSuid         bool                `json:"noSuid,omitempty"`
+	NoDev          bool                `json:"noDev,omitempty"`
+	NoExec         bool                `json:"noExec,omitempty"`
+	FSGroup        *int64              `json:"fsGroup,omitempty"`
+	User           *manager.User       `json:"user,omitempty"`
+	IDMap          mount.IDMap         `json:"idMap,omitzero"`
+	SELinuxLabel   string              `json:"seLinuxLabel,omitempty"`
+	WorkloadInfo   volume.WorkloadInfo `json:"workloadInfo,omitzero"`
+	PublishSecret  volume.SecretRef    `json:"publishSecret,omitzero"`
+	Attachment     *volume.Attachment  `json:"attachment,omitempty"`
 }
 
 // Acquire is manager.Manager.Acquire.
@@ -63,7 +64,7 @@ var acquire = define("acquire", owns, func(c *call, ctx context.Context, req Acq
 		Workload: req.Workload, Name: cmp.Or(req.Name, req.Volume), Spec: req.Spec, ReadOnly: req.ReadOnly, SubPath: req.SubPath, FSGroup: req.FSGroup,
 		SELinuxLabel: req.SELinuxLabel, WorkloadInfo: req.WorkloadInfo, PublishSecret: req.PublishSecret, Attachment: req.Attachment,
 		NoSuid: req.NoSuid, NoDev: req.NoDev, NoExec: req.NoExec, User: req.User, IDMap: req.IDMap,
-		Overlay: req.Overlay, OverlaySize: req.OverlaySize,
+		ExcludeWriters: req.ExcludeWriters, Overlay: req.Overlay, OverlaySize: req.OverlaySize,
 	})
 })
 
@@ -140,13 +141,13 @@ func (c *call) workloads() []string {
 	return slices.Compact(names)
 }
 
-// Reconcile is manager.Manager.Reconcile. It also removes what a killed Verify left.
+// Reconcile is manager.Manager.Reconcile. It also removes what a killed Verify left, and what belongs to a Lease whose processes have gone.
 func (c *Client) Reconcile(ctx context.Context) (manager.Report, error) {
 	return reconcile.send(ctx, c, struct{}{})
 }
 
 var reconcile = define("reconcile", owns, func(c *call, ctx context.Context, _ struct{}) (manager.Report, error) {
-	swept := c.sweepIfIdle(ctx)
+	swept := errors.Join(c.sweepIfIdle(ctx), c.sweepLeases(ctx))
 	report, err := c.m.Reconcile(ctx)
 	upkeep.Round(ctx, c.n.log(), c.n.images())
 	return report, errors.Join(err, swept)
@@ -172,9 +173,9 @@ var prune = define("prune", owns, func(c *call, ctx context.Context, req PruneRe
 	for _, workload := range req.Keep {
 		keep[workload] = true
 	}
-	swept := c.sweepIfIdle(ctx)
+	swept := errors.Join(c.sweepIfIdle(ctx), c.sweepLeases(ctx))
 	report, err := c.m.Prune(ctx, func(_ context.Context, workload string) (bool, error) {
-		return keep[workload] || strings.HasPrefix(workload, scratchPrefix), nil
+		return keep[workload] || strings.HasPrefix(workload, scratchPrefix) || isLease(workload), nil
 	})
 	return report, errors.Join(err, swept)
 })

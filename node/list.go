@@ -98,10 +98,10 @@ func (c *call) snapshots(req ListSnapshotsRequest) ([]manager.Entry, error) {
 	return found, nil
 }
 
-// list is manager.Manager.List without what Verify makes.
+// list is manager.Manager.List without what Verify makes, or a Lease has.
 func (c *call) list(req manager.ListRequest) ([]manager.Entry, error) {
 	entries, err := c.m.List(req)
-	return slices.DeleteFunc(entries, func(e manager.Entry) bool { return isScratch(e.Name) }), err
+	return slices.DeleteFunc(entries, func(e manager.Entry) bool { return isScratch(e.Name) || isLease(e.Name) }), err
 }
 
 // measure fills in Used, as far as it can within statsTimeout. Each driver is asked apart, so one that hangs costs only its own figures.

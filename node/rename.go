@@ -6,6 +6,7 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/volkit/volkit/internal/limit"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/volume"
@@ -59,3 +60,26 @@ func (c *call) checkUndefined(name string) error {
 	}
 	return c.checkNotQualified(name)
 }
+
+// CheckNameRequest has a name that a volume is to get.
+type CheckNameRequest struct {
+	Volume string `json:"volume"`
+}
+
+// CheckName gives the error with which Rename would refuse that name now, if any. It reserves nothing.
+func (c *Client) CheckName(ctx context.Context, req CheckNameRequest) error {
+	_, err := checkName.send(ctx, c, req)
+	return err
+}
+
+var checkName = define("check-name", reads, func(c *call, _ context.Context, req CheckNameRequest) (struct{}, error) {
+	switch err := limit.Text("name", volume.MaxNameSize, req.Volume); {
+	case req.Volume == "":
+		return struct{}{}, verdict.Invalidf("the name is empty")
+	case err != nil:
+		return struct{}{}, verdict.Invalidf("%w", err)
+	case c.exists(manager.KindVolume, req.Volume):
+		return struct{}{}, verdict.Refusef(volume.ErrConflict, "a volume named %q exists; choose another name, or delete that first", req.Volume)
+	}
+	return struct{}{}, cmp.Or(checkUnreserved(req.Volume), c.checkUndefined(req.Volume))
+})

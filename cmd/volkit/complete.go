@@ -28,6 +28,19 @@ func (a *app) complete(listers ...lister) cobra.CompletionFunc {
 	}
 }
 
+// completeThenFile takes a lister, which may be nil, for the first argument, and leaves the others to the shell.
+func (a *app) completeThenFile(first lister) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		switch {
+		case len(args) > 0:
+			return nil, cobra.ShellCompDirectiveDefault
+		case first == nil:
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return a.suggest(first)(cmd, args, prefix)
+	}
+}
+
 func (a *app) suggest(list lister) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)

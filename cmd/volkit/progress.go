@@ -95,7 +95,10 @@ func (p *progress) line(seconds int) string {
 		return fmt.Sprintf("volkit: %s: cleaning up (%ds); interrupt again to leave that for later", p.what, seconds)
 	}
 	line := fmt.Sprintf("volkit: %s: working (%ds)", p.what, seconds)
-	if copied := p.copied.Load(); copied.Total > 0 {
+	switch copied := p.copied.Load(); {
+	case copied.Total == 0 && copied.Done > 0:
+		line += ": copied " + size(copied.Done)
+	case copied.Total > 0:
 		percent := int(100 * float64(copied.Done) / float64(copied.Total))
 		line += fmt.Sprintf(": copied %s of %s (%d%%)", size(copied.Done), size(copied.Total), percent)
 	}

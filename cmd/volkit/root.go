@@ -82,8 +82,9 @@ Exit status: 0 done or yes; 1 failed, no, or work remains; 2 wrong usage; 3 unkn
 			root.AddCommand(cmd)
 		}
 	}
-	group("Use volumes", a.acquire(), a.release())
+	group("Use volumes", a.acquire(), a.release(), a.run())
 	group("Provision", a.create(), a.expand(), a.modify(), a.snapshot(), a.rollback(), a.remove())
+	group("Get data in and out", a.export(), a.importVolume())
 	group("Keep track", a.list(), a.inspect(), a.label(), a.rename(), a.adopt(), a.dismiss())
 	group("Ask about classes", a.classes(), a.can(), a.capacity(), a.verify())
 	group("See and mend the node", a.status(), a.health(), a.reconcile(), a.prune(), a.doctor())
@@ -258,12 +259,21 @@ func (a *app) logger(level zapcore.Level) *zap.Logger {
 func ask[Res any](a *app, cmd *cobra.Command, call func(*node.Client, context.Context) (Res, error)) (res Res, err error) {
 	ctx, cancel := a.limit(cmd.Context())
 	defer cancel()
-	cfg, err := a.config(ctx, zapcore.FatalLevel) // all that matters is in the result, as it is through an agent
+	client, progress, err := a.client(ctx, cmd)
 	if err != nil {
 		return res, err
 	}
-	progress := a.err.progress(cmd.Context(), strings.TrimPrefix(cmd.CommandPath(), "volkit "))
 	defer progress.stop()
+	return call(client, ctx)
+}
+
+// client returns a client, and the sign of life that shows its copies until it is stopped.
+func (a *app) client(ctx context.Context, cmd *cobra.Command) (*node.Client, *progress, error) {
+	cfg, err := a.config(ctx, zapcore.FatalLevel) // all that matters is in the result, as it is through an agent
+	if err != nil {
+		return nil, nil, err
+	}
+	progress := a.err.progress(cmd.Context(), strings.TrimPrefix(cmd.CommandPath(), "volkit "))
 	client := node.NewClient(cfg).WithCopyOptions(node.CopyOptions{
 		OnProgress: progress.setCopied,
 		Overtime: func() context.Context {
@@ -271,7 +281,7 @@ func ask[Res any](a *app, cmd *cobra.Command, call func(*node.Client, context.Co
 			return cmd.Context()
 		},
 	})
-	return call(client, ctx)
+	return client, progress, nil
 }
 
 // with binds a client's method to its request.

@@ -16,6 +16,7 @@ import (
 	"github.com/volkit/volkit/csi/csiserve"
 	"github.com/volkit/volkit/internal/suggest"
 	"github.com/volkit/volkit/node"
+	"github.com/volkit/volkit/transfer"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -59,6 +60,7 @@ On SIGTERM or SIGHUP it stops promptly, and unmounts nothing.`,
 				cfg.Logger.Info("serving", zap.String("socket", socket))
 				tellSystemd()
 			}
+			agent.Routes = transfer.Router(n.Client())
 			return n.Serve(cmd.Context(), agent)
 		},
 	}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/pprof"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -25,20 +26,59 @@ func untilSignalled() context.Context {
 	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
 		signal.Notify(signals, syscall.SIGHUP)
 	}
+	child := new(atomic.Pointer[os.Process])
 	go func() {
-		first := <-signals
-		if first == syscall.SIGQUIT {
-			printStacks()
-		}
-		cancel()
-		for next := range signals {
-			// A terminal that closes sends SIGHUP and so does its shell, which is no impatience.
-			if number, ok := next.(syscall.Signal); ok && number != syscall.SIGHUP {
+		for received := range signals {
+			number, _ := received.(syscall.Signal)
+			switch process := child.Load(); {
+			case process != nil:
+				passOn(received, process)
+			case ctx.Err() == nil:
+				if received == syscall.SIGQUIT {
+					printStacks()
+				}
+				cancel()
+			case number != syscall.SIGHUP: // a terminal that closes sends that and so does its shell, which is no impatience
 				image.WhileThawed(func() { os.Exit(exitSignalled + int(number)) }) // the state on disk allows for it
 			}
 		}
 	}()
-	return ctx
+	return context.WithValue(ctx, childKey{}, child)
+}
+
+// childKey is that of the process which gets the signals in our stead.
+type childKey struct{}
+
+// passSignals sends a child the signals that would end this process, until stop. ctx is from untilSignalled.
+func passSignals(ctx context.Context, process *os.Process) (stop func()) {
+	child, ok := ctx.Value(childKey{}).(*atomic.Pointer[os.Process])
+	if !ok {
+		return func() {}
+	}
+	child.Store(process)
+	if ctx.Err() != nil { // one came as it was starting
+		_ = process.Signal(syscall.SIGTERM)
+	}
+	others := make(chan os.Signal, len(passedOn))
+	for _, other := range passedOn {
+		signal.Notify(others, other)
+	}
+	go func() {
+		for received := range others {
+			passOn(received, process)
+		}
+	}()
+	return func() {
+		child.Store(nil)
+		signal.Stop(others)
+		close(others)
+	}
+}
+
+func passOn(received os.Signal, process *os.Process) {
+	if !cameFromTerminal(received) {
+		_ = process.Signal(received) // it may have ended
+	}
 }
 
 // printStacks keeps what SIGQUIT is sent to a Go program for.

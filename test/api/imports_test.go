@@ -20,17 +20,21 @@ var layers = map[string][]string{
 	"csi":        {"mount", "capability", "volume"},
 	"manager":    {"mount", "capability", "volume", "registry"},
 	"node":       {"mount", "capability", "volume", "registry", "csi", "manager"},
+	"archive":    {"mount", "capability", "volume"},
+	"transfer":   {"mount", "capability", "volume", "registry", "csi", "manager", "node", "archive"},
 	"internal":   {"mount", "capability", "volume"},
 }
 
 // confined lists who may link each heavy dependency, directly or not. Programs and the other modules may link any.
 var confined = map[string][]string{
-	"google.golang.org":                      {"csi", "node"},
-	"github.com/container-storage-interface": {"csi", "node"},
-	"go.etcd.io/bbolt":                       {"internal/store", "manager", "csi/csiserve", "node"},
-	"go.yaml.in":                             {"volume/manifest", "node"},
-	"github.com/prometheus":                  {"manager/metrics", "node"},
-	"github.com/fsnotify":                    {"csi/prober", "node"},
+	"google.golang.org":                      {"csi", "node", "transfer"},
+	"github.com/container-storage-interface": {"csi", "node", "transfer"},
+	"go.etcd.io/bbolt":                       {"internal/store", "manager", "csi/csiserve", "node", "transfer"},
+	"go.yaml.in":                             {"volume/manifest", "node", "transfer"},
+	"github.com/prometheus":                  {"manager/metrics", "node", "transfer"},
+	"github.com/fsnotify":                    {"csi/prober", "node", "transfer"},
+	"github.com/moby/go-archive":             {"archive", "transfer"},
+	"github.com/klauspost":                   {"archive", "transfer"},
 	"go.opentelemetry.io":                    {},
 	"github.com/spf13":                       {},
 	"k8s.io/api":                             {},

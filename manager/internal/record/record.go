@@ -128,17 +128,18 @@ type FormerTarget struct {
 
 // Access is the options that a holder cannot change.
 type Access struct {
-	ReadOnly     bool        `json:"readOnly,omitempty"`
-	SubPath      string      `json:"subPath,omitempty"`
-	HasGroup     bool        `json:"hasGroup,omitempty"`
-	Group        int64       `json:"group,omitempty"`
-	SELinuxLabel string      `json:"seLinuxLabel,omitempty"`
-	NoSuid       bool        `json:"noSuid,omitempty"`
-	NoDev        bool        `json:"noDev,omitempty"`
-	NoExec       bool        `json:"noExec,omitempty"`
-	HasUser      bool        `json:"hasUser,omitempty"`
-	User         User        `json:"user,omitzero"`
-	IDMap        mount.IDMap `json:"idMap,omitzero"`
+	ReadOnly       bool        `json:"readOnly,omitempty"`
+	SubPath        string      `json:"subPath,omitempty"`
+	HasGroup       bool        `json:"hasGroup,omitempty"`
+	Group          int64       `json:"group,omitempty"`
+	SELinuxLabel   string      `json:"seLinuxLabel,omitempty"`
+	NoSuid         bool        `json:"noSuid,omitempty"`
+	NoDev          bool        `json:"noDev,omitempty"`
+	NoExec         bool        `json:"noExec,omitempty"`
+	HasUser        bool        `json:"hasUser,omitempty"`
+	User           User        `json:"user,omitzero"`
+	IDMap          mount.IDMap `json:"idMap,omitzero"`
+	ExcludeWriters bool        `json:"excludeWriters,omitempty"`
 	// Overlay makes the holder a fork. ReadOnly is then set too, as that is what it may do to the volume.
 	Overlay     bool  `json:"overlay,omitempty"`
 	OverlaySize int64 `json:"overlaySize,omitempty"`

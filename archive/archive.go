@@ -1,0 +1,74 @@
+package archive
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/volkit/volkit/volume"
+)
+
+const (
+	blockSize  = 512
+	bufferSize = 1 << 20
+	maxDepth   = 1000
+)
+
+// ErrCut comes with volume.ErrInvalid when a stream ends early.
+var ErrCut = errors.New("the stream is cut short")
+
+var errCut = volume.Refuse(fmt.Errorf("%w: %w: make it again, or see why its sender failed", volume.ErrInvalid, ErrCut))
+
+// Options are the settings of one transfer. Every field may be zero.
+type Options struct {
+	// Size is that of the volume, for Write to put in the archive. Reader.Size gives it back.
+	Size int64
+	// OnProgress is told how many bytes of files, or of the device, have been moved so far. It is called often.
+	OnProgress func(done int64)
+	// OnWarning is told of each file that Write leaves out, or that changed while it was read.
+	OnWarning func(message string)
+}
+
+// meter adds up progress.
+type meter struct {
+	report func(int64)
+	done   int64
+}
+
+func (m *meter) add(n int64) {
+	m.done += n
+	if m.report != nil {
+		m.report(m.done)
+	}
+}
+
+// Compress returns a writer that compresses as a file's name asks: gzip for .gz and .tgz, Zstandard for .zst and .tzst,
+// and otherwise not at all. Close it only after success, since that makes the stream look whole. It never closes w.
+func Compress(w io.Writer, name string) (io.WriteCloser, error) {
+	switch strings.ToLower(filepath.Ext(name)) {
+	case ".gz", ".tgz":
+		return gzip.NewWriter(w), nil
+	case ".zst", ".tzst":
+		return zstd.NewWriter(w, zstd.WithEncoderConcurrency(1)) // and so no goroutine that only Close would end
+	}
+	return plain{w}, nil
+}
+
+type plain struct{ io.Writer }
+
+func (plain) Close() error { return nil }
+
+// sizeComment carries a volume's size in the first entry. Every reader ignores the keyword "comment".
+const sizeComment = "volkit size=%d"
+
+// Write writes a directory to w as a tar archive. It follows no symbolic link beneath dir, and changes no time of access.
+// After a failure the stream has no end marker, so that no careful reader takes it for whole.
+func Write(ctx context.Context, w io.Writer, dir string, opts Options) error {
+	return write(ctx, w, dir, opts)
+}
