@@ -68,7 +68,8 @@ func (op *operation) ensureView(h *holder, req view.Request) error {
 	if err != nil {
 		return err
 	}
-	if hadView && (req.Replace || after.MountID != before.MountID) {
+	// On older kernels a new mount may have the old one's id.
+	if hadView && (req.Replace || after.MountID != before.MountID || after.Flags != before.Flags || after.IDMapped != before.IDMapped) {
 		op.remounted = append(op.remounted, h)
 	}
 	op.setStep(h, &h.View, kernel.Done(after, op.boot))

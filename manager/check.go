@@ -111,6 +111,6 @@ func (op *operation) checkFailedRepair(h *holder) error {
 func (op *operation) showsUnknownMount(h *holder, target kernel.Resolved) bool {
 	last := h.Publish
 	wasMounted := last.State == record.InDoubt && last.Boot == op.boot && last.Mounted
-	known := target.FileID == last.FileID || target.MountID == last.MountID || target.FileID == op.volume.Stage.FileID
+	known := target.FileID == last.FileID || target.IsOn(last.MountID) || target.FileID == op.volume.Stage.FileID
 	return wasMounted && target.Mounted && !target.Linked && !known
 }

@@ -18,7 +18,8 @@
 // Linux 6.8 and later answer questions about one mount, and the mount table is read only
 // by List and for mounts that have mounts beneath them. To find those beneath a read-only
 // directory, though, the kernel walks all its mounts. Before 6.8, Inspect reads the table
-// once after each change to it, and a MountID may be used again after an unmount.
+// once after each change to it, and a MountID may be used again after an unmount, by a mount
+// that shows the same directory of a filesystem with the same device number.
 //
 // Before 5.12, or where a seccomp filter denies the new mount calls, a bind is made first
 // and made read-only afterwards. It is writable until Bind returns, unless it propagates

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"strconv"
 	"strings"
@@ -54,7 +55,7 @@ func (k *kernel) Inspect(ctx context.Context, path string) (Info, error) {
 func (k *kernel) inspect(path string) (Info, error) {
 	var s sight
 	err := k.look(path, unix.AT_SYMLINK_NOFOLLOW, &s)
-	info := Info{Kind: s.kind(), Mounted: s.mounted, MountID: s.mountID, FileID: s.fileID(), ReadOnly: s.readOnly}
+	info := Info{Kind: s.kind(), Mounted: s.mounted, MountID: s.publicMountID(), FileID: s.fileID(), ReadOnly: s.readOnly}
 	if err == nil && s.mounted {
 		var common attributes
 		common, err = k.commonAttributes(path, &s)
@@ -301,6 +302,16 @@ func (s *sight) fileID() uint64 {
 		return hash(dev, st.Ino)
 	}
 	return hash(dev, st.Ino, uint64(st.Btime.Sec), uint64(st.Btime.Nsec))
+}
+
+// publicMountID adds to the table's id, which the next mount gets again, a mark of what the mount shows.
+func (s *sight) publicMountID() uint64 {
+	if s.unique || s.table == nil || s.table.byID[s.mountID] == nil {
+		return s.mountID
+	}
+	m := s.table.byID[s.mountID]
+	mark := crc32.ChecksumIEEE([]byte(m.device + " " + strings.TrimSuffix(m.root, "//deleted")))
+	return markedID | uint64(mark)<<32 | s.mountID
 }
 
 // hash is FNV-1a. Its results are stored, so it must give the same in every process.

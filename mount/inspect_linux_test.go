@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"runtime/pprof"
+	"slices"
 	"testing"
 	"time"
 
@@ -235,4 +236,22 @@ func BenchmarkMounter(b *testing.B) {
 			bench("lifecycle read-only", func() { lifecycle(r, source, true) })
 		})
 	}
+}
+
+// Before Linux 6.8 a new mount gets the number of the last one that went.
+func TestAnotherMountInTheSamePlaceIsToldApart(t *testing.T) {
+	eachVintage(t, func(t *testing.T, r *rig) {
+		target := r.dir("target")
+		var earlier []uint64
+		for _, name := range []string{"a", "b", "c", "d"} {
+			info := r.info(r.bind(r.dir(name), target, false))
+			assert.True(t, info.IsOn(info.MountID))
+			assert.False(t, slices.ContainsFunc(earlier, info.IsOn))
+			earlier = append(earlier, info.MountID)
+			require.NoError(t, r.unmount(target))
+		}
+	})
+	marked := mount.Info{MountID: 1<<63 | 77<<32 | 412}
+	assert.True(t, marked.IsOn(412), "the kernel's own number, as older records have it")
+	assert.False(t, marked.IsOn(413))
 }

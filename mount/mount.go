@@ -3,6 +3,7 @@ package mount
 import (
 	"context"
 	"errors"
+	"math"
 )
 
 // Mounter is every look at, and change to, the kernel's mounts. Paths are absolute,
@@ -167,6 +168,14 @@ type Info struct {
 	// IDMapped says that they all have an ID map. Neither is set for a path that is no mount point.
 	Flags    Flags
 	IDMapped bool
+}
+
+// markedID is set in a MountID whose upper half tells what the mount shows, and whose lower half is the kernel's number.
+const markedID = 1 << 63
+
+// IsOn reports whether the path is on the mount that had that MountID, which may have been stored by any release.
+func (i Info) IsOn(mountID uint64) bool {
+	return i.MountID == mountID || i.MountID&markedID != 0 && i.MountID&math.MaxUint32 == mountID
 }
 
 // Entry is one layer in the mount table.

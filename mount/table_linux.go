@@ -23,10 +23,10 @@ type table struct {
 
 type tableMount struct {
 	Entry
-	id, parent uint64
-	root       string
-	readOnly   bool          // the mount or its filesystem
-	children   []*tableMount // by path, so that one which covers another comes before it
+	id, parent   uint64
+	device, root string
+	readOnly     bool          // the mount or its filesystem
+	children     []*tableMount // by path, so that one which covers another comes before it
 }
 
 // tableCache is one Mounter's last reading of the mount table. The zero value is ready.
@@ -114,7 +114,7 @@ func parseMount(line string) (*tableMount, bool) {
 	}
 	id, idErr := strconv.ParseUint(own[0], 10, 64)
 	parent, parentErr := strconv.ParseUint(own[1], 10, 64)
-	m := &tableMount{id: id, parent: parent, root: unescape(own[3]), Entry: Entry{
+	m := &tableMount{id: id, parent: parent, device: own[2], root: unescape(own[3]), Entry: Entry{
 		Path: unescape(own[4]), FSType: unescape(fsys[0]), Source: unescape(fsys[1]), Options: strings.Split(own[5], ","),
 		Shared: slices.ContainsFunc(own[6:], func(tag string) bool { return strings.HasPrefix(tag, "shared:") }),
 	}}

@@ -114,7 +114,7 @@ func (r Root) Compare(path string, step record.Step, boot string) (Resolved, err
 	}
 	// Either id will do. Mount ids differ in a new mount namespace, and some filesystems renumber their root.
 	sameFile := found.FileID == step.FileID
-	sameMount := step.Mounted && found.MountID == step.MountID
+	sameMount := step.Mounted && found.IsOn(step.MountID)
 	if !sameFile && !sameMount {
 		return found, ErrReplaced
 	}
