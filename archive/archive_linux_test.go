@@ -147,7 +147,8 @@ func TestEverythingSurvives(t *testing.T) {
 	for _, name := range []string{"a.tar", "a.tgz", "a.tar.GZ", "a.zst"} {
 		stream := write(t, tree, name)
 		assert.Less(t, len(stream), 4<<20, "holes cost nothing")
-		assert.Equal(t, name == "a.tar", bytes.Contains(stream[:1024], []byte("volkit size=1073741824")))
+		_, err := tar.NewReader(bytes.NewReader(stream)).Next()
+		assert.Equal(t, name == "a.tar", err == nil, "the others are compressed")
 		to := filepath.Join(work, name)
 		require.NoError(t, extract(t, stream, to))
 		assert.Equal(t, want, describe(t, to), name)

@@ -165,3 +165,9 @@ func (b *bench) faster(work string, ours sample, rival string, theirs sample, le
 func (b *bench) beside(work string, ours sample, rival string, theirs sample) {
 	b.row(work, ours.String(), rival+": "+theirs.String(), fmt.Sprintf("%.2f ×", ours.median()/theirs.median()), "", true)
 }
+
+// asFast is faster for a target near 1.
+func (b *bench) asFast(work string, ours sample, rival string, theirs sample, least float64) {
+	ratio := theirs.median() / ours.median()
+	b.row(work, ours.String(), rival+": "+theirs.String(), fmt.Sprintf("%.2f × as fast", ratio), fmt.Sprintf("at least %g ×", least), ratio >= least)
+}

@@ -67,13 +67,9 @@ func dataPath(b *bench, name string) {
 		return 0
 	}, inVolume(1, plainClass), inVolume(2, poolClass))
 
-	compare := func(work string, ours, plain sample, least float64) {
-		ratio := plain.median() / ours.median()
-		b.row(work, ours.String(), "a plain directory: "+plain.String(), fmt.Sprintf("%.2f × as fast", ratio), fmt.Sprintf("at least %g ×", least), ratio >= least)
-	}
 	for i, job := range jobs {
-		compare(name+": "+job.what, times[1][i][1:], times[0][i][1:], job.target)
-		compare(name+": "+job.what+", in a pool", times[2][i][1:], times[0][i][1:], 0.8)
+		b.asFast(name+": "+job.what, times[1][i][1:], "a plain directory", times[0][i][1:], job.target)
+		b.asFast(name+": "+job.what+", in a pool", times[2][i][1:], "a plain directory", times[0][i][1:], 0.8)
 	}
 }
 

@@ -43,6 +43,9 @@ var works = []struct {
 	{"Page cache after reading an image volume", imageCache},
 	{"4 GiB in a pool", poolCopies},
 	{"1,000 held image volumes", heldImages},
+	{"Transfer of one 2 GiB file", besideTar(func(b *bench, dir string) { writeData(dir, b.bytes(2*gib)) })},
+	{"Transfer of 100,000 small files", besideTar(func(b *bench, dir string) { writeFiles(dir, b.count(100_000), 1024) })},
+	{"Transfer's memory", transferMemory},
 }
 
 func oneUp(b *bench, name string) {

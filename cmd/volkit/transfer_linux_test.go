@@ -39,7 +39,9 @@ func (r *rig) hasOnly(want ...string) {
 	assert.Equal(r, want, names)
 	images, _ := filepath.Glob(r.root + "/plugins/*/*/*/image")
 	assert.Len(r, images, len(want))
-	assert.Equal(r, "No volume is in use.", r.ok("status"))
+	status := r.ok("status")
+	assert.Contains(r, status, "No volume is in use.")
+	assert.NotContains(r, status, "lease")
 	assert.Empty(r, mounttest.Loops(r.root))
 }
 
