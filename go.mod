@@ -3,6 +3,7 @@ module github.com/volkit/volkit
 go 1.26.0
 
 require (
+	github.com/BurntSushi/toml v1.6.0
 	github.com/container-storage-interface/spec v1.14.0
 	github.com/fsnotify/fsnotify v1.10.1
 	github.com/klauspost/compress v1.21.0

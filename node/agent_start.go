@@ -12,7 +12,6 @@ import (
 	"github.com/volkit/volkit/volume"
 	"github.com/volkit/volkit/volume/hostpath"
 	"github.com/volkit/volkit/volume/local"
-	"github.com/volkit/volkit/volume/manifest"
 )
 
 const (
@@ -46,7 +45,7 @@ func (n *Node) noteHostDisks(ctx context.Context) {
 
 // startUpkeep starts what the plugins do in the background.
 func (n *Node) startUpkeep(ctx context.Context, parts *sync.WaitGroup, interval time.Duration) {
-	parts.Go(func() { (&call{n: n, sets: []*manifest.Set{n.files}}).growPools(ctx) })
+	parts.Go(func() { n.ownCall().growPools(ctx) })
 	parts.Go(func() { n.sweepLeasesEvery(ctx, interval) })
 	for _, plugin := range append([]volume.VolumePlugin{n.images()}, n.cfg.Plugins...) {
 		parts.Go(func() { upkeep.Every(ctx, interval, n.log(), plugin) })

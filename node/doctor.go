@@ -31,7 +31,7 @@ const (
 
 // Finding is the result of one of Doctor's checks.
 type Finding struct {
-	// Check is "privileges", "root", "propagation", "disks", "helpers", "socket", "namespace", "state" or "leftovers".
+	// Check is "privileges", "root", "propagation", "disks", "helpers", "socket", "namespace", "engines", "docker", "podman", "state" or "leftovers".
 	Check   string `json:"check"`
 	Level   Level  `json:"level"`
 	Message string `json:"message"`
@@ -49,7 +49,7 @@ var doctor = define("doctor", peeks, func(c *call, ctx context.Context, _ struct
 	status, state := c.checkState(ctx)
 	return slices.Concat(
 		[]Finding{checkPrivileges(), c.checkRoot(ctx), propagation},
-		c.checkDisks(ctx), c.checkHelpers(status), c.checkDrivers(ctx, status, propagation), state,
+		c.checkDisks(ctx), c.checkHelpers(status), c.checkDrivers(ctx, status, propagation), c.checkEngines(ctx), state,
 	), ctx.Err()
 })
 

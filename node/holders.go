@@ -160,7 +160,7 @@ type PruneRequest struct {
 	All bool `json:"all,omitempty"`
 }
 
-// Prune is manager.Manager.Prune.
+// Prune is manager.Manager.Prune. It spares a Lease that lasts, and the volumes of containers that package docker has served.
 func (c *Client) Prune(ctx context.Context, req PruneRequest) (manager.Report, error) {
 	return prune.send(ctx, c, req)
 }
@@ -174,10 +174,11 @@ var prune = define("prune", owns, func(c *call, ctx context.Context, req PruneRe
 		keep[workload] = true
 	}
 	swept := errors.Join(c.sweepIfIdle(ctx), c.sweepLeases(ctx))
+	inContainer, doubt := c.containerWorkloads()
 	report, err := c.m.Prune(ctx, func(_ context.Context, workload string) (bool, error) {
-		return keep[workload] || strings.HasPrefix(workload, scratchPrefix) || isLease(workload), nil
+		return keep[workload] || strings.HasPrefix(workload, scratchPrefix) || isLease(workload) || inContainer(workload), nil
 	})
-	return report, errors.Join(err, swept)
+	return report, errors.Join(err, swept, doubt)
 })
 
 // shell quotes a word for a POSIX shell, and shows control characters as escapes.

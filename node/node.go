@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"go.uber.org/zap"
 
@@ -138,11 +139,29 @@ func (n *Node) open() (err error) {
 
 // refresh gives the manager the classes that hold when a call brings none.
 func (n *Node) refresh() error {
-	return n.manager.Catalog().Replace((&call{n: n, sets: []*manifest.Set{n.files}}).classes())
+	return n.manager.Catalog().Replace(n.ownCall().classes())
 }
 
 // Manager returns the node's manager. Close the node, not the manager.
 func (n *Node) Manager() *manager.Manager { return n.manager }
+
+// Host returns the node's name, mounter and logger, with its root as Dir.
+func (n *Node) Host() volume.VolumeHost {
+	return volume.VolumeHost{NodeName: n.cfg.NodeName, Mounter: n.cfg.Mounter, Logger: n.cfg.Logger, Dir: n.cfg.Root}
+}
+
+// ownCall is a call that brings nothing beyond the node's own files.
+func (n *Node) ownCall() *call { return &call{n: n, m: n.manager, sets: []*manifest.Set{n.files}} }
+
+// Volume returns the volume that an acquire would find under a name: one that was created here, or that the node's files define. It calls no driver.
+func (n *Node) Volume(name string) (*volume.Spec, error) { return n.ownCall().volume(name) }
+
+// VolumeNames lists, in order, the volumes that were created here and those that the node's files define. It calls no driver.
+func (n *Node) VolumeNames() []string {
+	names := append(n.ownCall().assets(manager.KindVolume), n.files.VolumeNames()...)
+	slices.Sort(names)
+	return slices.Compact(names)
+}
 
 // Client returns a client whose calls go straight to n.
 func (n *Node) Client() *Client { return &Client{node: n} }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -16,13 +17,14 @@ import (
 	"github.com/volkit/volkit/csi/csiserve"
 	"github.com/volkit/volkit/internal/suggest"
 	"github.com/volkit/volkit/node"
+	"github.com/volkit/volkit/node/docker"
 	"github.com/volkit/volkit/transfer"
 	"github.com/volkit/volkit/volume"
 )
 
 func (a *app) agent() *cobra.Command {
 	var agent node.AgentConfig
-	var metrics string
+	var metrics, dockerSocket string
 	cmd := &cobra.Command{
 		Use:   "agent",
 		Short: "Own the root: repair in the background, find drivers, serve the commands",
@@ -30,6 +32,7 @@ func (a *app) agent() *cobra.Command {
 commands on agent.sock under the root. It reports ready once it has tried to mount every holder's volume.
 On SIGTERM or SIGHUP it stops promptly, and unmounts nothing.`,
 		Example: `  volkit agent
+  volkit agent --docker
   volkit agent -f /etc/volkit --sockets /run/csi --metrics 127.0.0.1:9808`,
 		Args: takes(0, 0), ValidArgsFunction: a.complete(),
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
@@ -61,6 +64,9 @@ On SIGTERM or SIGHUP it stops promptly, and unmounts nothing.`,
 				tellSystemd()
 			}
 			agent.Routes = transfer.Router(n.Client())
+			if dockerSocket != "" {
+				return serveWithDocker(cmd.Context(), n, agent, dockerSocket)
+			}
 			return n.Serve(cmd.Context(), agent)
 		},
 	}
@@ -69,7 +75,36 @@ On SIGTERM or SIGHUP it stops promptly, and unmounts nothing.`,
 	flags.DurationVar(&agent.Interval, "interval", time.Minute, "how often to check every volume")
 	flags.DurationVar(&agent.RepairTimeout, "repair-timeout", 30*time.Second, "how long to wait for the holders' volumes before reporting ready")
 	flags.StringVar(&metrics, "metrics", "", "also serve Prometheus metrics on this TCP `ADDRESS`")
+	flags.StringVar(&dockerSocket, "docker", "", "also be the volume driver \"volkit\" of Docker and Podman, on this `SOCKET`")
+	flags.Lookup("docker").NoOptDefVal = docker.DefaultSocket
 	return cmd
+}
+
+// serveWithDocker has the engines' socket answer before the agent reports ready. If either part fails, both end.
+func serveWithDocker(ctx context.Context, n *node.Node, agent node.AgentConfig, endpoint string) error {
+	endpoint, err := absolute(endpoint)
+	if err != nil {
+		return err
+	}
+	handler, err := docker.New(ctx, n, docker.Config{})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = handler.Close() }()
+	listener, err := handler.Listen(ctx, strings.TrimPrefix(endpoint, "unix://"))
+	if err != nil {
+		return fmt.Errorf("--docker: %w", err)
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	served := make(chan error, 1)
+	go func() {
+		served <- handler.Serve(ctx, listener)
+		stop()
+	}()
+	err = n.Serve(ctx, agent)
+	stop()
+	return errors.Join(err, <-served)
 }
 
 // tellSystemd lets a unit of Type=notify start those that wait for it.

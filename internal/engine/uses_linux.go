@@ -1,0 +1,169 @@
+package engine
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+)
+
+type table = []*mountinfo.Info
+
+// Uses is one look at the mounts of every process that can be seen. It is not safe for concurrent use.
+type Uses struct {
+	root      string
+	processes []string // their directories in /proc
+	own       table
+	// tables has one for each mount namespace, by the name of that.
+	tables map[string]table
+	// openFiles is nil until Touched needs it.
+	openFiles []string
+}
+
+// Look reads the mount table of each namespace that has a process. root is the node's.
+func Look(root string) (*Uses, error) {
+	own, err := mountinfo.GetMounts(nil)
+	if err != nil {
+		return nil, err
+	}
+	u := &Uses{root: root, own: own, tables: map[string]table{}}
+	for _, name := range names("/proc") {
+		if name[0] >= '0' && name[0] <= '9' {
+			u.processes = append(u.processes, "/proc/"+name)
+			u.addTable("/proc/" + name)
+		}
+	}
+	return u, nil
+}
+
+func names(dir string) []string {
+	file, err := os.Open(dir)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = file.Close() }()
+	all, _ := file.Readdirnames(0)
+	return all
+}
+
+// addTable passes over a process that has just ended. Another of its namespace then stands in.
+func (u *Uses) addTable(process string) {
+	namespace, err := os.Readlink(process + "/ns/mnt")
+	if err != nil || u.tables[namespace] != nil {
+		return
+	}
+	file, err := os.Open(process + "/mountinfo")
+	if err != nil {
+		return
+	}
+	defer func() { _ = file.Close() }()
+	u.tables[namespace], _ = mountinfo.GetMountsFromReader(file, nil)
+}
+
+func within(path, dir string) bool {
+	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
+}
+
+func sameDevice(a, b *mountinfo.Info) bool { return a.Major == b.Major && a.Minor == b.Minor }
+
+// Mounted reports whether a container, or its engine, has mounted what a holder's path shows.
+func (u *Uses) Mounted(path string) bool {
+	shown, found := u.sourceOf(path)
+	if !found {
+		return false
+	}
+	for _, mounts := range u.tables {
+		onHost := sameRoot(mounts, u.own)
+		for _, m := range mounts {
+			if shown.matches(m) && !u.isOurs(m.Mountpoint) && (!onHost || !shown.before[m.Mountpoint]) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// source is the directory of a filesystem that a holder's path shows.
+type source struct {
+	mount *mountinfo.Info
+	dir   string
+	// before has the host's own mount points of that filesystem, which are older than the holder's.
+	before map[string]bool
+}
+
+// matches takes a part of the directory too, unless the host has other uses for the filesystem.
+func (s source) matches(m *mountinfo.Info) bool {
+	return sameDevice(m, s.mount) && (m.Root == s.dir || len(s.before) == 0 && within(m.Root, s.dir))
+}
+
+// sourceOf touches no mount, which may hang. Only a path that is none is resolved, as a plugin may publish a link.
+func (u *Uses) sourceOf(path string) (source, bool) {
+	if !slices.ContainsFunc(u.own, func(m *mountinfo.Info) bool { return m.Mountpoint == path }) {
+		resolved, err := filepath.EvalSymlinks(path)
+		if err != nil {
+			return source{}, false
+		}
+		path = resolved
+	}
+	at := -1
+	for i, m := range u.own {
+		if within(path, m.Mountpoint) && (at < 0 || len(m.Mountpoint) >= len(u.own[at].Mountpoint)) {
+			at = i
+		}
+	}
+	if at < 0 {
+		return source{}, false
+	}
+	mount := u.own[at]
+	s := source{mount: mount, dir: filepath.Join(mount.Root, strings.TrimPrefix(path, mount.Mountpoint)), before: map[string]bool{}}
+	for _, m := range u.own[:at+1] {
+		if sameDevice(m, mount) && !u.isOurs(m.Mountpoint) {
+			s.before[m.Mountpoint] = true
+		}
+	}
+	return s, true
+}
+
+// isOurs reports whether a mount point is volkit's own, or a copy of one in a driver or in a container that sees the whole host.
+func (u *Uses) isOurs(mountPoint string) bool {
+	return strings.Contains(mountPoint, u.root+"/volumes/") || strings.Contains(mountPoint, u.root+"/users/")
+}
+
+// sameRoot tells the namespace of a service on the host from that of a container.
+func sameRoot(a, b table) bool {
+	isRoot := func(m *mountinfo.Info) bool { return m.Mountpoint == "/" }
+	i, j := slices.IndexFunc(a, isRoot), slices.IndexFunc(b, isRoot)
+	return i >= 0 && j >= 0 && sameDevice(a[i], b[j]) && a[i].Root == b[j].Root
+}
+
+// Touched is a dearer Mounted, which also finds an engine that is copying files: through the
+// path itself, as for an image's content, or in a namespace that only one of its threads has.
+func (u *Uses) Touched(path string) bool {
+	if u.Mounted(path) {
+		return true
+	}
+	if u.openFiles == nil {
+		u.lookCloser()
+	}
+	return u.Mounted(path) || slices.ContainsFunc(u.openFiles, func(file string) bool { return within(file, path) })
+}
+
+func (u *Uses) lookCloser() {
+	u.openFiles = []string{}
+	for _, process := range u.processes {
+		for _, thread := range names(process + "/task") {
+			u.addTable(process + "/task/" + thread)
+		}
+		links := []string{process + "/cwd"}
+		for _, fd := range names(process + "/fd") {
+			links = append(links, process+"/fd/"+fd)
+		}
+		for _, link := range links {
+			if file, _ := os.Readlink(link); within(file, u.root) {
+				u.openFiles = append(u.openFiles, file)
+			}
+		}
+	}
+}
