@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 30m # CI runs it at the lowest priority
-  build-tags: [outside, lab]
+  build-tags: [outside, lab, engines]
 
 linters:
   default: standard

@@ -1,7 +1,7 @@
 MODULES := . kube bench test/sanity examples/tracing
 GOLANGCI_LINT ?= golangci-lint
 
-.PHONY: test race model kube sanity tracing outside pin lab lab-short build lint portable bench bench-check
+.PHONY: test race model kube sanity engines tracing outside pin lab lab-short build lint portable bench bench-check
 
 # The library's tests. They need only Go, and run as root or not.
 test:
@@ -22,6 +22,10 @@ kube:
 # The CSI conformance suite, against the drivers in this repository.
 sanity:
 	go -C test/sanity test ./...
+
+# "volkit agent --docker" with the real Docker and Podman. It needs root: see docs/docker.md.
+engines:
+	go test -tags engines -count 1 -parallel 4 -timeout 30m ./test/engines
 
 # The OpenTelemetry example, which is a module of its own.
 tracing:

@@ -15,10 +15,14 @@ import (
 // command builds the volkit command, and returns a function that gives it a root of its own.
 func (b *bench) command() func(args ...string) *exec.Cmd {
 	binary, root := b.fresh(), b.fresh()
-	output(exec.Command("go", "build", "-C", "..", "-buildvcs=false", "-race=false", "-o", binary, "./cmd/volkit"))
+	buildCommand(binary)
 	return func(args ...string) *exec.Cmd {
 		return exec.Command(binary, append([]string{"--root", root, "--timeout", "0"}, args...)...)
 	}
+}
+
+func buildCommand(binary string) {
+	output(exec.Command("go", "build", "-C", "..", "-buildvcs=false", "-race=false", "-o", binary, "./cmd/volkit"))
 }
 
 func output(cmd *exec.Cmd) string {

@@ -46,6 +46,7 @@ var works = []struct {
 	{"Transfer of one 2 GiB file", besideTar(func(b *bench, dir string) { writeData(dir, b.bytes(2*gib)) })},
 	{"Transfer of 100,000 small files", besideTar(func(b *bench, dir string) { writeFiles(dir, b.count(100_000), 1024) })},
 	{"Transfer's memory", transferMemory},
+	{"`docker run` with a volume", dockerRun},
 }
 
 func oneUp(b *bench, name string) {
