@@ -27,6 +27,7 @@ type node interface {
 	getAttribute(name string, buffer []byte) (int, error)
 	setAttribute(name string, value []byte) error
 	removeAttribute(name string) error
+	stat(*unix.Stat_t) error
 	chown(uid, gid int) error
 	chmod(mode uint32) error
 }
@@ -42,6 +43,7 @@ func (n openNode) setAttribute(name string, value []byte) error {
 	return unix.Fsetxattr(int(n), name, value, 0)
 }
 func (n openNode) removeAttribute(name string) error { return unix.Fremovexattr(int(n), name) }
+func (n openNode) stat(to *unix.Stat_t) error        { return unix.Fstat(int(n), to) }
 func (n openNode) chown(uid, gid int) error          { return unix.Fchown(int(n), uid, gid) }
 func (n openNode) chmod(mode uint32) error           { return unix.Fchmod(int(n), mode) }
 
@@ -61,6 +63,9 @@ func (n namedNode) setAttribute(name string, value []byte) error {
 	return unix.Lsetxattr(n.path(), name, value, 0)
 }
 func (n namedNode) removeAttribute(name string) error { return unix.Lremovexattr(n.path(), name) }
+func (n namedNode) stat(to *unix.Stat_t) error {
+	return unix.Fstatat(n.parent, n.name, to, unix.AT_SYMLINK_NOFOLLOW)
+}
 func (n namedNode) chown(uid, gid int) error {
 	return unix.Fchownat(n.parent, n.name, uid, gid, unix.AT_SYMLINK_NOFOLLOW)
 }
@@ -145,16 +150,23 @@ func applyMetadata(file node, header *tar.Header, inherited bool) error {
 	if err != nil {
 		return err
 	}
-	if err := file.chown(header.Uid, header.Gid); err != nil {
-		return fmt.Errorf("set its owner: %w", err)
-	}
-	if header.Typeflag != tar.TypeSymlink {
-		if inherited {
-			for name := range aclRecords {
-				_ = file.removeAttribute(name) // it need not have both
-			}
+	if inherited {
+		for name := range aclRecords {
+			_ = file.removeAttribute(name) // it need not have both
 		}
-		if err := file.chmod(uint32(header.Mode & 0o7777)); err != nil {
+	}
+	// A look costs far less than a change, which goes through the journal.
+	var now unix.Stat_t
+	if err := file.stat(&now); err != nil {
+		return err
+	}
+	if int(now.Uid) != header.Uid || int(now.Gid) != header.Gid {
+		if err := file.chown(header.Uid, header.Gid); err != nil {
+			return fmt.Errorf("set its owner: %w", err)
+		}
+	}
+	if mode := uint32(header.Mode & 0o7777); now.Mode&0o7777 != mode && header.Typeflag != tar.TypeSymlink {
+		if err := file.chmod(mode); err != nil {
 			return fmt.Errorf("set its mode: %w", err)
 		}
 	}

@@ -261,7 +261,7 @@ func special(parent *level, name string, header *tar.Header) error {
 func (x *extractor) file(parent *level, name string, header *tar.Header) (err error) {
 	var fd int
 	err = replacing(parent, name, func() (err error) {
-		fd, err = unix.Openat(parent.fd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+		fd, err = unix.Openat(parent.fd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, uint32(header.Mode&0o755))
 		return err
 	})
 	if err != nil {

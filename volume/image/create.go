@@ -138,8 +138,12 @@ func (s *store) build(ctx context.Context, k kind, draft *item, fill func(*item)
 		}
 	}()
 	// An item that has lost its image may still hold the name, and a device.
-	if err := s.discard(ctx, s.locate(k, draft.id)); err != nil {
-		return err
+	// Only then is it worth the search, which looks at every device. Otherwise the next detach frees one.
+	former := s.locate(k, draft.id)
+	if _, err := os.Lstat(former.dir); err == nil {
+		if err := s.discard(ctx, former); err != nil {
+			return err
+		}
 	}
 	// The record comes first, so that a delete finds what a crash leaves.
 	if err := s.place(draft.id, draft.site); err != nil {

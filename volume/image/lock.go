@@ -10,35 +10,34 @@ import (
 	"strings"
 	"time"
 
+	"github.com/volkit/volkit/internal/bytelock"
 	"github.com/volkit/volkit/volume"
 )
 
-// lockMode says whether others may hold a lock too.
-type lockMode bool
-
-const (
-	exclusive lockMode = false
-	shared    lockMode = true
-)
-
-// errLocked means that another call, perhaps in another process, is working on an item.
-var errLocked = errors.New("locked")
+// tryLock gives bytelock.ErrLocked if another call, perhaps in another process, is working on id.
+func (s *store) tryLock(id string, mode bytelock.Mode) (unlock func(), _ error) {
+	lock, err := bytelock.Try(s.path(lockFile), id, mode)
+	if err != nil {
+		return nil, err
+	}
+	return lock.Unlock, nil
+}
 
 // locked runs f once no other call is working on id.
 func (s *store) locked(ctx context.Context, id string, f func() error) error {
-	return s.withLock(ctx, id, exclusive, f)
+	return s.withLock(ctx, id, bytelock.Exclusive, f)
 }
 
-func (s *store) withLock(ctx context.Context, id string, mode lockMode, f func() error) error {
+func (s *store) withLock(ctx context.Context, id string, mode bytelock.Mode, f func() error) error {
 	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
 		return volume.Postpone(noRoom(err))
 	}
 	for {
-		unlock, err := tryLock(s.path(lockFile), id, mode)
+		unlock, err := s.tryLock(id, mode)
 		if err == nil {
 			defer unlock()
 			return f()
-		} else if !errors.Is(err, errLocked) {
+		} else if !errors.Is(err, bytelock.ErrLocked) {
 			return volume.Postpone(noRoom(err))
 		}
 		select { // the kernel's own wait cannot be cancelled
@@ -55,9 +54,9 @@ func (s *store) with(ctx context.Context, k kind, id string, f func(*item) error
 	if _, err := s.peek(ctx, k, id); err != nil {
 		return err
 	}
-	mode := exclusive
+	mode := bytelock.Exclusive
 	if k == snapshots {
-		mode = shared
+		mode = bytelock.Shared
 	}
 	return s.withLock(ctx, id, mode, func() error {
 		return s.visit(ctx, id, linger, func() error {
@@ -81,10 +80,10 @@ func (s *store) abandoned(dir string, f func(id, path string) error) error {
 		if !volumes.valid(id) && !snapshots.valid(id) && !pools.valid(id) {
 			continue
 		}
-		if unlock, lockErr := tryLock(s.path(lockFile), id, exclusive); lockErr == nil {
+		if unlock, lockErr := s.tryLock(id, bytelock.Exclusive); lockErr == nil {
 			err = errors.Join(err, f(id, filepath.Join(dir, e.Name())))
 			unlock()
-		} else if !errors.Is(lockErr, errLocked) {
+		} else if !errors.Is(lockErr, bytelock.ErrLocked) {
 			err = errors.Join(err, lockErr)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/internal/blockfs"
+	"github.com/volkit/volkit/internal/bytelock"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
@@ -46,7 +47,7 @@ func useLock(pool string) string { return pool + ".use" }
 
 // usingPool runs f while no one unmounts the pool.
 func (s *store) usingPool(ctx context.Context, pool string, then afterUse, f func() error) error {
-	err := s.withLock(ctx, useLock(pool), shared, f)
+	err := s.withLock(ctx, useLock(pool), bytelock.Shared, f)
 	// Busy may mean that the kernel has yet to close a device's file, so that gets a second try too.
 	if then == linger || s.tryLetGo(pool) != nil {
 		s.lingering.add(pool, func() { _ = s.tryLetGo(pool) })
@@ -155,7 +156,7 @@ func (it *item) inside() site {
 
 // tryLetGo unmounts a pool that nothing uses, and deletes one that holds nothing. It is silent about one that is in use.
 func (s *store) tryLetGo(id string) error {
-	unlock, err := tryLock(s.path(lockFile), useLock(id), exclusive)
+	unlock, err := s.tryLock(useLock(id), bytelock.Exclusive)
 	if err != nil {
 		return err
 	}

@@ -3,8 +3,6 @@ package image
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"io"
 	"os"
@@ -12,33 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 )
-
-// tryLock locks the byte of a file that id hashes to. That excludes goroutines
-// and processes alike, ends with the process, and leaves no file per id.
-func tryLock(path, id string, mode lockMode) (unlock func(), err error) {
-	f, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	sum := sha256.Sum256([]byte(id))
-	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(binary.BigEndian.Uint64(sum[:]) >> 2), Len: 1}
-	if mode == shared {
-		lock.Type = unix.F_RDLCK
-	}
-	if err := unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &lock); err != nil {
-		_ = f.Close()
-		if errors.Is(err, unix.EAGAIN) {
-			return nil, errLocked
-		}
-		return nil, &os.PathError{Op: "lock", Path: path, Err: err}
-	}
-	return func() {
-		// Closing is not enough while a child that is being started shares the descriptor.
-		lock.Type = unix.F_UNLCK
-		_ = unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &lock)
-		_ = f.Close()
-	}, nil
-}
 
 // shows reports whether path is the device, or is on its filesystem. It does not wait for a hung mount.
 func shows(path, device string) bool {
@@ -165,6 +136,7 @@ func copySparse(ctx context.Context, dst, src *os.File, progress *meter) error {
 	if err != nil {
 		return err
 	}
+	_ = unix.Fadvise(int(src.Fd()), 0, 0, unix.FADV_DONTNEED) // its device reads past the cache
 	return dst.Truncate(size)
 }
 

@@ -10,7 +10,6 @@ import (
 
 // Without Linux there is no mount.Disks, and every call fails before it gets here.
 
-func tryLock(string, string, lockMode) (func(), error)             { return nil, errors.ErrUnsupported }
 func shows(string, string) bool                                    { return false }
 func claimed(string) (bool, error)                                 { return false, errors.ErrUnsupported }
 func syncFilesystem(string, string) error                          { return errors.ErrUnsupported }
