@@ -69,6 +69,15 @@ type xfsGeometry struct {
 	_    [32]byte
 }
 
+// xfsRequest is _IOR('X', number, size).
+func xfsRequest(number, size uintptr) uintptr {
+	read := uintptr(2 << 30)
+	if strings.HasPrefix(runtime.GOARCH, "ppc") || strings.HasPrefix(runtime.GOARCH, "mips") {
+		read = 2 << 29
+	}
+	return read | size<<16 | 'X'<<8 | number
+}
+
 // xfsUUID asks by XFS_IOC_FSGEOMETRY_V4, as the request that serves all filesystems needs Linux 6.9.
 func xfsUUID(path string) (string, error) {
 	fd, err := openAt(unix.AT_FDCWD, path, unix.O_RDONLY)
@@ -77,11 +86,7 @@ func xfsUUID(path string) (string, error) {
 	}
 	defer closeFD(fd)
 	var geometry xfsGeometry
-	read := uintptr(2 << 30)
-	if strings.HasPrefix(runtime.GOARCH, "ppc") || strings.HasPrefix(runtime.GOARCH, "mips") {
-		read = 2 << 29
-	}
-	request := read | unsafe.Sizeof(geometry)<<16 | 'X'<<8 | 124
+	request := xfsRequest(124, unsafe.Sizeof(geometry))
 	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(&geometry))) //nolint:gosec // The kernel fills the struct.
 	if errno != 0 {
 		return "", fmt.Errorf("ask xfs for its UUID: %w", errno)

@@ -22,6 +22,7 @@ func (k *kernel) Trim(ctx context.Context, req TrimRequest) error {
 	span := &trimRange{start: uint64(req.Offset), length: uint64(req.Length)}
 	return k.change(ctx, "trim", req.Path, func(path string) error {
 		return k.onMountPoint(path, func(fd int) error {
+			finishDeletions(fd)
 			// Blocks are free only once the journal has their release.
 			if err := unix.Syncfs(fd); err != nil {
 				return err
@@ -33,4 +34,20 @@ func (k *kernel) Trim(ctx context.Context, req TrimRequest) error {
 			return nil
 		})
 	})
+}
+
+// xfsEOFBlocks is struct xfs_fs_eofblocks.
+type xfsEOFBlocks struct {
+	version, flags uint32
+	_              [120]byte
+}
+
+// finishDeletions waits for the worker in which xfs frees a deleted file's blocks, as XFS_IOC_FREE_EOFBLOCKS does and a sync does not.
+func finishDeletions(fd int) {
+	var stat unix.Statfs_t
+	if unix.Fstatfs(fd, &stat) != nil || stat.Type != unix.XFS_SUPER_MAGIC {
+		return
+	}
+	all := &xfsEOFBlocks{version: 1}
+	_, _, _ = unix.Syscall(unix.SYS_IOCTL, uintptr(fd), xfsRequest(58, unsafe.Sizeof(*all)), uintptr(unsafe.Pointer(all))) //nolint:gosec // The kernel reads the struct.
 }

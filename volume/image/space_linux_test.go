@@ -84,7 +84,7 @@ func TestDeletedFilesGiveTheirRoomBack(t *testing.T) {
 
 		churn()
 		r.Eventually(func() bool { // a filesystem frees a deleted file's blocks a moment later
-			unix.Sync()
+			r.command("sync", "-f", u.target)
 			return r.p.Maintain(r.ctx) == nil && r.allocated(r.file(spec)) < empty+8*mib
 		}, time.Minute, 10*time.Millisecond)
 		churn()
