@@ -170,6 +170,16 @@ func (p *Plugin) Ping(ctx context.Context) error {
 	return failed("Probe", nil, p.node.do(ctx, func(s *session) error { return s.probe(ctx) }))
 }
 
+// Version returns the vendor's version that the driver reports.
+func (p *Plugin) Version(ctx context.Context) (version string, _ error) {
+	err := p.node.do(ctx, func(s *session) error {
+		id, err := s.identity(ctx)
+		version = id.version
+		return err
+	})
+	return version, err
+}
+
 // Close drops the connections, which ends the calls in flight, and waits
 // for the plugin's goroutines. A later call connects again.
 func (p *Plugin) Close() error {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 
 	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/internal/suggest"
@@ -32,6 +31,10 @@ type call struct {
 	given   []Driver
 	silent  error // of drivers that could not tell a query their name
 	catalog *capability.Catalog
+
+	// processes are those that were added. unremembered are their drivers, if the node does not own the root.
+	processes    []AddedProcess
+	unremembered []Driver
 }
 
 // begin takes in a call's inputs. Only one that may change the node leaves a trace of them.
@@ -51,6 +54,7 @@ func (n *Node) begin(ctx context.Context, in inputs, changes bool) (context.Cont
 	if err != nil {
 		return nil, nil, err
 	}
+	c.meetProcesses(ctx)
 	if c.catalog, err = capability.NewCatalog(source, c.classes()); err != nil {
 		return nil, nil, verdict.Invalidf("%v", err)
 	}
@@ -65,7 +69,7 @@ func (c *call) scope(ctx context.Context, catalog *capability.Catalog) context.C
 func (c *call) drivers() map[string]Driver {
 	all := map[string]Driver{}
 	maps.Copy(all, c.n.drivers.memory().Drivers)
-	for _, driver := range c.given {
+	for _, driver := range slices.Concat(c.unremembered, c.given) {
 		if known := all[driver.Name]; known.Endpoint == driver.Endpoint {
 			driver.Controller = cmp.Or(driver.Controller, known.Controller)
 		}
@@ -108,33 +112,17 @@ func (c *call) classes() (all capability.Classes) {
 	}
 	add(c.n.cfg.Classes)
 	if len(all.Storage) > 0 {
-		return all
-	}
-	var implied capability.Classes
-	imply := func(name, driver string, isDefault bool) {
-		class := capability.StorageClass{Name: name, Provisioner: driver, AllowVolumeExpansion: true}
-		class.Annotations = map[string]string{"storageclass.kubernetes.io/is-default-class": strconv.FormatBool(isDefault)}
-		implied.Storage = append(implied.Storage, class)
-		forDriver := func(c capability.SnapshotClass) bool { return c.Driver == driver }
-		if !slices.ContainsFunc(all.GroupSnapshots, forDriver) {
-			implied.GroupSnapshots = append(implied.GroupSnapshots, capability.SnapshotClass{Name: name, Driver: driver})
-		}
-		if !slices.ContainsFunc(all.Snapshots, forDriver) {
-			implied.Snapshots = append(implied.Snapshots, capability.SnapshotClass{Name: name, Driver: driver})
-		}
+		return c.withProcessClasses(all)
 	}
 	given := c.given
 	if len(given) == 0 {
 		given = c.n.given
 	}
-	imply("image", image.Name, len(given) == 0 && c.silent == nil)
-	for name := range c.drivers() {
-		if name != "image" {
-			imply(name, name, len(given) == 1 && given[0].Name == name)
-		}
+	all = withImpliedClass(all, "image", image.Name, len(given) == 0 && c.silent == nil)
+	for _, name := range slices.Sorted(maps.Keys(c.drivers())) {
+		all = withImpliedClass(all, name, name, len(given) == 1 && given[0].Name == name)
 	}
-	add(implied)
-	return all
+	return c.withProcessClasses(all)
 }
 
 // beneath appends to top those of more whose names it lacks.

@@ -203,15 +203,20 @@ func (d *drivers) learn(ctx context.Context, given []Driver, settings map[string
 	if maps.Equal(m.Drivers, old.Drivers) && maps.EqualFunc(m.Settings, old.Settings, sameSettings) {
 		return named, nil
 	}
-	data, err := json.MarshalIndent(m, "", "  ")
-	if err == nil {
-		err = atomicfile.Write(d.file, append(data, '\n'))
-	}
+	err = d.write(m)
 	// Nothing new starts on a read-only root, so no later teardown will miss these drivers.
 	if err != nil && !errors.Is(err, syscall.EROFS) {
 		return nil, volume.Postpone(fmt.Errorf("cannot remember the drivers: %w", err))
 	}
 	return named, d.apply(m)
+}
+
+func (d *drivers) write(m memory) error {
+	data, err := json.MarshalIndent(m, "", "  ")
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(d.file, append(data, '\n'))
 }
 
 func sameSettings(a, b volume.DriverSettings) bool { return reflect.DeepEqual(a, b) }

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
+	"github.com/volkit/volkit/internal/shellword"
 	"github.com/volkit/volkit/internal/suggest"
 	"github.com/volkit/volkit/internal/upkeep"
 	"github.com/volkit/volkit/internal/verdict"
@@ -181,24 +179,5 @@ var prune = define("prune", owns, func(c *call, ctx context.Context, req PruneRe
 	return report, errors.Join(err, swept, doubt)
 })
 
-// shell quotes a word for a POSIX shell, and shows control characters as escapes.
-func shell(word string) string {
-	plain := func(r rune) bool {
-		return r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || strings.ContainsRune("-_./:@+=", r)
-	}
-	if word != "" && !strings.ContainsFunc(word, func(r rune) bool { return !plain(r) }) {
-		return word
-	}
-	if utf8.ValidString(word) && !strings.ContainsFunc(word, func(r rune) bool { return !unicode.IsPrint(r) }) {
-		return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-	}
-	quoted := []byte("$'")
-	for _, b := range []byte(word) { // by bytes, as what \u means depends on the locale
-		if b < ' ' || b > '~' || b == '\'' || b == '\\' {
-			quoted = fmt.Appendf(quoted, `\x%02x`, b)
-		} else {
-			quoted = append(quoted, b)
-		}
-	}
-	return string(quoted) + "'"
-}
+// shell quotes a word of a command that a message advises.
+func shell(word string) string { return shellword.Quote(word) }

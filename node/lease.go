@@ -48,11 +48,7 @@ func (c *Client) Lease(purpose string) (*Lease, error) {
 	if !isLease(name) {
 		return nil, verdict.Invalidf("a lease's purpose must be from 1 to 16 small letters")
 	}
-	cfg := c.cfg
-	if c.node != nil {
-		cfg = c.node.cfg
-	}
-	root, err := rootOf(cfg)
+	root, err := c.Root()
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"go.uber.org/zap"
 
@@ -58,7 +59,8 @@ type Node struct {
 	manager *manager.Manager // nil in a node that only answers queries
 	unowned error            // why it is nil, if the root was wanted
 
-	verifying chan struct{} // held while scratch volumes are in use
+	processesMu sync.Mutex    // orders changes to the records of drivers' processes
+	verifying   chan struct{} // held while scratch volumes are in use
 }
 
 // Open takes ownership of cfg.Root. While a process that is no agent has it, Open waits until ctx ends. It calls a driver only to learn the name

@@ -88,7 +88,7 @@ Exit status: 0 done or yes; 1 failed, no, or work remains; 2 wrong usage; 3 unkn
 	group("Keep track", a.list(), a.inspect(), a.label(), a.rename(), a.adopt(), a.dismiss())
 	group("Ask about classes", a.classes(), a.can(), a.capacity(), a.verify())
 	group("See and mend the node", a.status(), a.health(), a.reconcile(), a.prune(), a.doctor())
-	group("Serve", a.agent(), a.driver())
+	group("Serve", a.agent(), a.drivers(), a.driver())
 	root.AddCommand(&cobra.Command{Use: "version", Short: "Print the version", Args: takes(0, 0), ValidArgsFunction: a.complete(), RunE: a.printVersion})
 	root.SetOut(a.out.w)
 	root.SetErr(a.err.w)

@@ -110,7 +110,7 @@ func colourOf(word string) int {
 		return green
 	case "unknown", "warning", "acquiring", "releasing", "creating", "deleting", "expanding":
 		return yellow
-	case "no", "problem", "broken", "hung", "damaged", "FAILED":
+	case "no", "problem", "broken", "hung", "down", "damaged", "FAILED":
 		return red
 	}
 	return 0

@@ -9,10 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"go.uber.org/zap"
 
+	"github.com/volkit/volkit/internal/shellword"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
@@ -71,18 +71,9 @@ func check(ctx context.Context, m mount.Mounter, req Request) error {
 	}
 	err := checker.Check(ctx, req.Device)
 	if errors.Is(err, mount.ErrDamaged) {
-		return verdict.Refusef(volume.ErrConflict, "the filesystem has errors, and is left untouched: copy it if its data matters, and run: e2fsck -f %s (%w)", shellWord(req.Name), err)
+		return verdict.Refusef(volume.ErrConflict, "the filesystem has errors, and is left untouched: copy it if its data matters, and run: e2fsck -f %s (%w)", shellword.Quote(req.Name), err)
 	}
 	return volume.Postpone(err)
-}
-
-// shellWord quotes text where a shell would not take it as it is.
-func shellWord(text string) string {
-	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-:+"
-	if strings.Trim(text, plain) == "" {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
 // mountReadOnlyDevice goes by trial, as only the kernel can tell that an xfs log needs replaying.

@@ -22,17 +22,18 @@ var layers = map[string][]string{
 	"node":       {"mount", "capability", "volume", "registry", "csi", "manager"},
 	"archive":    {"mount", "capability", "volume"},
 	"transfer":   {"mount", "capability", "volume", "registry", "csi", "manager", "node", "archive"},
+	"launch":     {"mount", "capability", "volume", "registry", "csi", "manager", "node"},
 	"internal":   {"mount", "capability", "volume"},
 }
 
 // confined lists who may link each heavy dependency, directly or not. Programs and the other modules may link any.
 var confined = map[string][]string{
-	"google.golang.org":                      {"csi", "node", "transfer"},
-	"github.com/container-storage-interface": {"csi", "node", "transfer"},
-	"go.etcd.io/bbolt":                       {"internal/store", "manager", "csi/csiserve", "node", "transfer"},
-	"go.yaml.in":                             {"volume/manifest", "node", "transfer"},
-	"github.com/prometheus":                  {"manager/metrics", "node", "transfer"},
-	"github.com/fsnotify":                    {"csi/prober", "node", "transfer"},
+	"google.golang.org":                      {"csi", "node", "transfer", "launch"},
+	"github.com/container-storage-interface": {"csi", "node", "transfer", "launch"},
+	"go.etcd.io/bbolt":                       {"internal/store", "manager", "csi/csiserve", "node", "transfer", "launch"},
+	"go.yaml.in":                             {"volume/manifest", "node", "transfer", "launch"},
+	"github.com/prometheus":                  {"manager/metrics", "node", "transfer", "launch"},
+	"github.com/fsnotify":                    {"csi/prober", "node", "transfer", "launch"},
 	"github.com/moby/go-archive":             {"archive", "transfer"},
 	"github.com/klauspost":                   {"archive", "transfer"},
 	"go.opentelemetry.io":                    {},

@@ -76,6 +76,10 @@ volkit acquire app files >/srv/files.path
 volkit create disk --size 16Mi --block
 volkit acquire vm disk >/srv/disk.path
 echo raw | dd of=$(cat /srv/disk.path) conv=fsync
+volkit drivers add far --timeout 10m -- volkit --root {state} driver image --endpoint {endpoint} >/srv/added
+volkit create remote --size 16Mi --class far
+volkit acquire other remote >/srv/remote.path
+echo far >$(cat /srv/remote.path)/file
 systemctl enable --now app`
 	// mounts has the ids too, so it changes if anything is mounted afresh.
 	mounts = "grep /var/lib/volkit/ /proc/self/mountinfo | sort"
@@ -119,8 +123,8 @@ func TestUnits(t *testing.T) {
 	// A restart unmounts nothing.
 	look := mounts + "; " + loops
 	before := g.Must(look)
-	require.Equal(t, 4, strings.Count(g.Must(loops), "/image"))
-	for _, script := range []string{"systemctl restart volkit", "systemctl stop volkit", "systemctl daemon-reload; systemctl start volkit"} {
+	require.Len(t, linesOf(g.Must(loops), "/image$"), 5)
+	for _, script := range []string{"systemctl restart volkit", "systemctl restart volkit-driver-far", "systemctl stop volkit", "systemctl daemon-reload; systemctl start volkit"} {
 		g.Must(script)
 		assert.Equal(t, before, g.Must(look), script)
 	}
@@ -146,6 +150,17 @@ func TestUnits(t *testing.T) {
 	assert.Equal(t, "start\nstop\nstart", g.Must("cat /export/log"))
 	assert.Equal(t, "raw", g.Must("head -c 3 $(cat /srv/disk.path)"))
 	g.Must("volkit reconcile")
+
+	// A driver's unit starts at boot, and goes with the driver. One that fails shows why.
+	assert.Regexp(t, `^driver far is ready: image.volkit, run by volkit-driver-far.service\n\nFEATURE +far\ncreate +yes`, g.Must("cat /srv/added"))
+	assert.Equal(t, "far", g.Must("cat $(cat /srv/remote.path)/file"))
+	assert.Contains(t, g.Must("volkit release other remote; volkit delete remote; volkit drivers rm far"), "stopped and removed")
+	assert.NotZero(t, g.Run("systemctl cat volkit-driver-far").Status)
+	failed := g.Run(`echo TOKEN=hunter22 >/srv/env; volkit drivers add bad --timeout 10m --env-file /srv/env -- sh -c 'echo "refused 100% of $TOKEN"; exit 3'`)
+	assert.Equal(t, 1, failed.Status)
+	assert.Contains(t, failed.Stderr, "refused 100% of ")
+	assert.NotContains(t, failed.Stderr, "hunter22")
+	assert.NotZero(t, g.Run("systemctl is-enabled volkit-driver-bad").Status)
 
 	// Mounting leaves no traces.
 	assert.Empty(t, linesOf(journal, "Kubernetes"))

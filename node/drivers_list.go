@@ -1,0 +1,127 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/volkit/volkit/csi"
+	"github.com/volkit/volkit/manager"
+)
+
+// DriverStatus describes one socket of a CSI driver: that of a process which was added, or one that the root remembers.
+type DriverStatus struct {
+	// Name is the process's, or else the driver's. Driver is empty until it has answered.
+	Name     string `json:"name"`
+	Driver   string `json:"driver"`
+	Version  string `json:"version"`
+	Role     string `json:"role"`
+	Endpoint string `json:"endpoint"`
+	// Health is "ready", "down", or "unused" for a process whose driver is reached at another socket. Error says more of the last two.
+	Health string `json:"health"`
+	Error  string `json:"error,omitempty"`
+	// Volumes and Snapshots name those that need the driver. Neither is nil.
+	Volumes   []string `json:"volumes"`
+	Snapshots []string `json:"snapshots"`
+}
+
+// The values of DriverStatus.Health.
+const (
+	DriverReady  = "ready"
+	DriverDown   = "down"
+	DriverUnused = "unused"
+)
+
+// Drivers lists the CSI drivers, and probes each. It waits two seconds at most for them.
+func (c *Client) Drivers(ctx context.Context) ([]DriverStatus, error) {
+	return listDrivers.send(ctx, c, struct{}{})
+}
+
+var listDrivers = define("drivers", reads, func(c *call, ctx context.Context, _ struct{}) ([]DriverStatus, error) {
+	rows := c.driverRows()
+	ctx, cancel := context.WithTimeout(ctx, greetTimeout)
+	defer cancel()
+	var probes sync.WaitGroup
+	for i := range rows {
+		probes.Go(func() { c.probe(ctx, &rows[i]) })
+	}
+	probes.Wait()
+	_, unreadable := readProcesses(c.n.cfg.Root)
+	return rows, unreadable
+})
+
+// driverRows asks no driver.
+func (c *call) driverRows() []DriverStatus {
+	rows := []DriverStatus{}
+	for _, p := range c.processes {
+		rows = append(rows, DriverStatus{Name: p.Name, Driver: p.Driver, Role: p.Role.String(), Endpoint: p.Endpoint()})
+	}
+	drivers := c.drivers()
+	for _, name := range slices.Sorted(maps.Keys(drivers)) {
+		endpoints := drivers[name].endpoints()
+		roles := []Role{RoleNode, RoleController}
+		if len(endpoints) == 1 {
+			roles = []Role{""}
+		}
+		for i, endpoint := range endpoints {
+			if !slices.ContainsFunc(rows, func(row DriverStatus) bool { return row.Endpoint == endpoint }) {
+				rows = append(rows, DriverStatus{Name: name, Driver: name, Role: roles[i].String(), Endpoint: endpoint})
+			}
+		}
+	}
+	status := c.m.Status()
+	for i := range rows {
+		row := &rows[i]
+		row.Volumes, row.Snapshots = []string{}, []string{}
+		inUse, remembered := drivers[row.Driver]
+		if remembered && !slices.Contains(inUse.endpoints(), row.Endpoint) {
+			row.Health = DriverUnused
+			row.Error = fmt.Sprintf("driver %s is reached at %s: give each half of a split driver its role, or remove one of the two", row.Driver, inUse.Endpoint)
+		} else if remembered {
+			row.Volumes, row.Snapshots = needing(status, row.Driver)
+		}
+	}
+	return rows
+}
+
+// needing names the volumes that are held or were created on a driver, and its snapshots.
+func needing(status manager.Status, driver string) (volumes, snapshots []string) {
+	volumes, snapshots = []string{}, []string{}
+	for _, v := range status.Volumes {
+		if v.Driver == driver {
+			volumes = append(volumes, cmp.Or(v.Name, v.Handle))
+		}
+	}
+	for _, a := range status.Assets {
+		switch {
+		case a.Driver != driver:
+		case a.Kind == manager.KindVolume:
+			volumes = append(volumes, a.Name)
+		default:
+			snapshots = append(snapshots, a.Name)
+		}
+	}
+	slices.Sort(volumes)
+	return slices.Compact(volumes), snapshots
+}
+
+func (c *call) probe(ctx context.Context, row *DriverStatus) {
+	plugin := csi.New(row.Driver, row.Endpoint, c.n.cfg.DriverOptions...)
+	defer func() { _ = plugin.Close() }()
+	err := plugin.Ping(ctx)
+	if row.Driver == "" {
+		err = errors.New("it has not answered yet")
+	}
+	if err == nil {
+		row.Version, err = plugin.Version(ctx)
+	}
+	if err != nil {
+		row.Health = DriverDown
+		row.Error = err.Error()
+	}
+	row.Health = cmp.Or(row.Health, DriverReady)
+}
