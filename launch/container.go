@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/moby/sys/capability"
+
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/node"
@@ -63,7 +65,7 @@ func execContainer(ctx context.Context, p node.AddedProcess, environment []strin
 		return err
 	}
 	args := []string{
-		engine, "run", "--rm", "--name", name, "--privileged", "--user", "0", "--network", "host", "--pid", "host",
+		engine, "run", "--rm", "--name", name, "--user", "0", "--network", "host", "--pid", "host",
 		"--env-file", envFile, "--volume", p.Root + ":" + p.Root + ":rshared", "--volume", "/dev:/dev",
 	}
 	for _, dir := range []string{"/lib/modules", "/run/udev"} {
@@ -71,7 +73,26 @@ func execContainer(ctx context.Context, p node.AddedProcess, environment []strin
 			args = append(args, "--volume", dir+":"+dir+":ro")
 		}
 	}
-	return replaceWith(slices.Concat(args, []string{p.Image}, arguments(p)), nil)
+	return replaceWith(slices.Concat(args, privileges(engine), []string{p.Image}, arguments(p)), nil)
+}
+
+// privileges returns the flags for all the rights that the host has. Where that itself lacks a
+// capability, as in a container, Docker's --privileged still asks for it, and fails.
+func privileges(engine string) []string {
+	var lacking []string
+	if own, err := capability.NewPid2(0); engine == "docker" && err == nil && own.Load() == nil {
+		supported, _ := capability.ListSupported()
+		for _, c := range supported {
+			if !own.Get(capability.BOUNDING, c) {
+				lacking = append(lacking, "--cap-drop="+strings.ToUpper(c.String()))
+			}
+		}
+	}
+	if len(lacking) == 0 {
+		return []string{"--privileged"}
+	}
+	return append(lacking, "--cap-add=ALL", "--device-cgroup-rule=a *:* rwm", "--volume=/sys:/sys", "--security-opt=seccomp=unconfined",
+		"--security-opt=apparmor=unconfined", "--security-opt=label=disable", "--security-opt=systempaths=unconfined")
 }
 
 // checkShared refuses what Podman would accept: a driver whose mounts never reach the host.

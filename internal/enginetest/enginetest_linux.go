@@ -38,6 +38,9 @@ mount --make-rprivate /
 mount -t proc proc /proc
 for dir in /run /dev/shm /opt /etc/docker /etc/cni /var/lib/containers /var/lib/cni; do if [ -d $dir ]; then mount -t tmpfs tmpfs $dir; fi; done
 mount --make-rshared /
+mkdir podman
+mount --bind podman podman # runc makes the mount beneath a container's root private, and that must not be the one beneath ours
+mount --make-private podman
 mkdir -p image/bin image/seed
 cp "$(command -v busybox)" image/bin/
 for tool in sh cat ls stat sleep dd touch true; do ln -s busybox image/bin/$tool; done
@@ -124,7 +127,7 @@ func (h *Host) Daemon(name, command, ready string) error {
 	if _, err := h.Run(fmt.Sprintf("setsid %s >>%s.log 2>&1 </dev/null & echo $! >/run/%[2]s.pid", command, name)); err != nil {
 		return err
 	}
-	if err := h.Until(ready, 2*time.Minute); err != nil {
+	if err := h.Until(ready, time.Minute); err != nil {
 		log, _ := os.ReadFile(filepath.Join(h.dir, name+".log"))
 		return fmt.Errorf("%w\n%s", err, log)
 	}
