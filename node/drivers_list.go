@@ -110,18 +110,29 @@ func needing(status manager.Status, driver string) (volumes, snapshots []string)
 }
 
 func (c *call) probe(ctx context.Context, row *DriverStatus) {
-	plugin := csi.New(row.Driver, row.Endpoint, c.n.cfg.DriverOptions...)
-	defer func() { _ = plugin.Close() }()
-	err := plugin.Ping(ctx)
-	if row.Driver == "" {
-		err = errors.New("it has not answered yet")
-	}
-	if err == nil {
-		row.Version, err = plugin.Version(ctx)
-	}
+	var err error
+	row.Version, err = c.versionIfReady(ctx, *row)
 	if err != nil {
 		row.Health = DriverDown
 		row.Error = err.Error()
 	}
 	row.Health = cmp.Or(row.Health, DriverReady)
+}
+
+func (c *call) versionIfReady(ctx context.Context, row DriverStatus) (string, error) {
+	plugin, err := csi.Dial(ctx, row.Endpoint, c.n.cfg.DriverOptions...)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = plugin.Close() }()
+	switch name := plugin.GetPluginName(); {
+	case row.Driver == "":
+		return "", errors.New("it has only just started")
+	case name != row.Driver:
+		return "", fmt.Errorf("it is the driver %s now, and was %s: remove it, and add it again", name, row.Driver)
+	}
+	if err := plugin.Ping(ctx); err != nil {
+		return "", err
+	}
+	return plugin.Version(ctx)
 }

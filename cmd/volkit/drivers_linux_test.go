@@ -38,7 +38,7 @@ func TestADriverFromItsBinary(t *testing.T) {
 		line := r.addImageDriver("far", "--env-file env")
 		assert.Equal(r, binary+" --root "+r.root+" drivers run far", line)
 		assert.Equal(r, line, r.addImageDriver("far", "--env-file env"))
-		assert.Equal(r, map[string]string{"far all": "down"}, r.health())
+		assert.Regexp(r, `down +0 +0\nfar \(all\): .*all.sock`, r.ok("drivers"), "with the cause")
 
 		p := r.runDriver(line, "far all", "ready")
 		environment, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", p.Process.Pid))

@@ -8,11 +8,20 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
+	"slices"
 	"syscall"
 
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/volume"
 )
+
+// "drivers run" must exec from the first thread, as only that has the signal which a supervisor set for its own death.
+func init() {
+	if slices.Contains(os.Args, "drivers") {
+		runtime.LockOSThread()
+	}
+}
 
 func main() {
 	os.Exit(run(untilSignalled(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
