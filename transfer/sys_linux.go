@@ -5,9 +5,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/volkit/volkit/internal/thread"
 )
 
 func createUnnamed(dir string) (*os.File, error) {
@@ -26,7 +27,7 @@ func startWithBind(cmd *exec.Cmd, source, target string) error {
 	if err := os.MkdirAll(parent, 0o750); err != nil {
 		return err
 	}
-	return onSpareThread(func() error {
+	return thread.Spare(func() error {
 		steps := []func() error{
 			func() error { return unix.Unshare(unix.CLONE_NEWNS) },
 			func() error { return unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, "") },
@@ -41,19 +42,4 @@ func startWithBind(cmd *exec.Cmd, source, target string) error {
 		}
 		return cmd.Start()
 	})
-}
-
-// onSpareThread runs f on a thread that then ends. That cannot be the first, which never does, and for which /proc/self stands.
-func onSpareThread(f func() error) error {
-	done := make(chan error, 1)
-	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() != unix.Getpid() {
-			done <- f()
-			return
-		}
-		defer runtime.UnlockOSThread()
-		done <- onSpareThread(f)
-	}()
-	return <-done
 }

@@ -7,6 +7,9 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"github.com/volkit/volkit/internal/thread"
 )
 
 type table = []*mountinfo.Info
@@ -54,12 +57,48 @@ func (u *Uses) addTable(process string) {
 	if err != nil || u.tables[namespace] != nil {
 		return
 	}
-	file, err := os.Open(process + "/mountinfo")
+	file, err := openTable(process)
 	if err != nil {
 		return
 	}
 	defer func() { _ = file.Close() }()
 	u.tables[namespace], _ = mountinfo.GetMountsFromReader(file, nil)
+}
+
+// openTable opens the whole table of a process's namespace. After a chroot, its own has only the mounts beneath its new root.
+func openTable(process string) (*os.File, error) {
+	if root, _ := os.Readlink(process + "/root"); root != "/" {
+		var whole *os.File
+		err := thread.Spare(func() (err error) {
+			whole, err = enterAndOpenTable(process + "/ns/mnt")
+			return err
+		})
+		if err == nil {
+			return whole, nil
+		}
+	}
+	return os.Open(process + "/mountinfo")
+}
+
+// enterAndOpenTable moves the calling thread to the top of a mount namespace, for good.
+func enterAndOpenTable(path string) (*os.File, error) {
+	namespace, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = namespace.Close() }()
+	self, err := os.OpenRoot("/proc/thread-self") // the namespace may have no /proc, or another's
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = self.Close() }()
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
+		return nil, err
+	}
+	if err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS); err != nil {
+		return nil, err
+	}
+	return self.Open("mountinfo")
 }
 
 func within(path, dir string) bool {

@@ -97,10 +97,13 @@ func (r *rig) fallsIdle() {
 }
 
 // container is a process that has bound a path in a mount namespace of its own, until it is stopped.
-func (r *rig) container(path string) (stop func()) {
+func (r *rig) container(path string) (stop func()) { return r.containerWith(path, "echo up; exec cat") }
+
+// containerWith runs a script there, which prints a line and then reads its input to the end.
+func (r *rig) containerWith(path, script string) (stop func()) {
 	target, err := os.MkdirTemp(r.machine.Dir(), "container")
 	require.NoError(r, err)
-	cmd := exec.Command("unshare", "-m", "sh", "-ec", `mount --bind "$0" "$1"; echo up; exec cat`, path, target)
+	cmd := exec.Command("unshare", "-m", "sh", "-ec", `mount --bind "$0" "$1"; `+script, path, target)
 	stdin, err := cmd.StdinPipe()
 	require.NoError(r, err)
 	stdout, err := cmd.StdoutPipe()
@@ -228,4 +231,20 @@ func TestOptions(t *testing.T) {
 		assert.Equal(t, c.size, asset.Size, "%s: %s", c.options, answer.Err)
 		assert.Contains(t, answer.Err, c.refusal)
 	}
+}
+
+// The kernel shows such a process only the mounts beneath its new root. HAProxy and BIND do it.
+func TestAContainerThatHasChangedItsRootKeepsItsVolume(t *testing.T) {
+	if _, err := exec.LookPath("perl"); err != nil {
+		mounttest.Skip(t, err.Error())
+	}
+	r := newRig(t, time.Hour)
+	r.ok("Create", "")
+	path := r.ok("Mount", "a")
+	stop := r.containerWith(path, `mkdir "$1/jail"; exec perl -e '$| = 1; chroot $ARGV[0] or die; print "up\n"; <STDIN>' "$1/jail"`)
+	r.ok("Unmount", "a") // as by docker cp
+	assert.True(t, r.held())
+	stop()
+	r.ok("Unmount", "a")
+	assert.False(t, r.held())
 }
