@@ -18,6 +18,8 @@ const (
 	blockSize  = 512
 	bufferSize = 1 << 20
 	maxDepth   = 1000
+	// maxHeader bounds the extended headers of one entry together.
+	maxHeader = 8 << 20
 )
 
 // ErrCut comes with volume.ErrInvalid when a stream ends early.
@@ -25,13 +27,15 @@ var ErrCut = errors.New("the stream is cut short")
 
 var errCut = volume.Refuse(fmt.Errorf("%w: %w: make it again, or see why its sender failed", volume.ErrInvalid, ErrCut))
 
+var errLongHeader = fmt.Errorf("the limit for the headers of an entry is %d bytes", maxHeader)
+
 // Options are the settings of one transfer. Every field may be zero.
 type Options struct {
 	// Size is that of the volume, for Write to put in the archive. Reader.Size gives it back.
 	Size int64
 	// OnProgress is told how many bytes of files, or of the device, have been moved so far. It is called often.
 	OnProgress func(done int64)
-	// OnWarning is told of each file that Write leaves out, or that changed while it was read.
+	// OnWarning is told of each file that Write leaves out or that changed while it was read, and of attributes that Extract leaves out.
 	OnWarning func(message string)
 }
 

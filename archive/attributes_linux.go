@@ -145,7 +145,10 @@ func attributesOf(header *tar.Header) (map[string]string, error) {
 
 // applyMetadata gives a file its entry's owner, mode and attributes, in that order: a change of owner
 // clears the setuid bit and capabilities, and one of mode changes the ACL. inherited says that it may have its parent's ACL.
-func applyMetadata(file node, header *tar.Header, inherited bool) error {
+func (x *extractor) applyMetadata(file node, header *tar.Header, inherited bool) error {
+	if max(uint64(header.Uid), uint64(header.Gid)) >= noID { // chown would take it for another, such as root
+		return verdict.Invalidf("Linux has no owner %d:%d", header.Uid, header.Gid)
+	}
 	attributes, err := attributesOf(header)
 	if err != nil {
 		return err
@@ -172,9 +175,31 @@ func applyMetadata(file node, header *tar.Header, inherited bool) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(attributes)) {
 		err := file.setAttribute(name, []byte(attributes[name]))
-		if err != nil && name != "security.selinux" { // a mount with a label of its own refuses others
+		switch {
+		case err == nil || name == "security.selinux": // a mount with a label of its own refuses others
+		case errors.Is(err, unix.EOPNOTSUPP) && !isPortable(name):
+			x.leaveOut(header.Name, name)
+		default:
 			return fmt.Errorf("set its attribute %q, which the volume's filesystem must be able to hold: %w", name, err)
 		}
 	}
 	return nil
+}
+
+// isPortable tells Linux's own attributes from those of one filesystem or another system, such as system.nfs4_acl and com.apple.provenance.
+func isPortable(attribute string) bool {
+	space, _, _ := strings.Cut(attribute, ".")
+	return space == "user" || space == "trusted" || space == "security" || aclRecords[attribute] != ""
+}
+
+// maxLeftOut bounds the warnings, and the memory for them.
+const maxLeftOut = 100
+
+// leaveOut warns once of each attribute, as every file may have it.
+func (x *extractor) leaveOut(path, attribute string) {
+	if x.warn == nil || len(x.leftOut) == maxLeftOut || slices.Contains(x.leftOut, attribute) {
+		return
+	}
+	x.leftOut = append(x.leftOut, attribute)
+	x.warn(fmt.Sprintf("the attribute %q means nothing to this filesystem, and is left out of %.300q and any other file", attribute, path))
 }

@@ -27,9 +27,6 @@ type source struct {
 	inHeader bool
 }
 
-// maxHeader bounds the extended headers of one entry together.
-const maxHeader = 8 << 20
-
 func (s *source) Read(p []byte) (int, error) {
 	n, err := s.Reader.Read(p)
 	s.position += int64(n)
@@ -37,7 +34,7 @@ func (s *source) Read(p []byte) (int, error) {
 	if s.inHeader {
 		s.header = append(s.header, p[:n]...)
 		if len(s.header) > maxHeader {
-			return n, fmt.Errorf("the limit for the headers of an entry is %d bytes", maxHeader)
+			return n, errLongHeader
 		}
 	}
 	return n, err
@@ -51,6 +48,9 @@ type extractor struct {
 	cursor   cursor
 	progress meter
 	buffer   []byte
+	warn     func(message string)
+	// leftOut has the attributes that have been warned of.
+	leftOut []string
 }
 
 func extract(ctx context.Context, stream io.Reader, dir string, opts Options) error {
@@ -65,7 +65,7 @@ func extract(ctx context.Context, stream io.Reader, dir string, opts Options) er
 		return err
 	}
 	defer closeFD(whole)
-	x := &extractor{ctx: ctx, source: &source{Reader: stream}, progress: meter{report: opts.OnProgress}, buffer: make([]byte, bufferSize)}
+	x := &extractor{ctx: ctx, source: &source{Reader: stream}, progress: meter{report: opts.OnProgress}, buffer: make([]byte, bufferSize), warn: opts.OnWarning}
 	x.cursor.levels = []*level{top}
 	err = x.all()
 	if err := cmp.Or(err, x.cursor.leaveTo(0)); err != nil {
@@ -154,7 +154,7 @@ func (x *extractor) entry(header *tar.Header) error {
 	case tar.TypeReg, tar.TypeCont, tar.TypeGNUSparse:
 		err = x.file(parent, name, header)
 	case tar.TypeSymlink, tar.TypeChar, tar.TypeBlock, tar.TypeFifo:
-		err = special(parent, name, header)
+		err = x.special(parent, name, header)
 	default:
 		return verdict.Invalidf("an entry of type %q cannot be imported", header.Typeflag)
 	}
@@ -213,7 +213,7 @@ func (x *extractor) directory(parts []string, header *tar.Header) error {
 	if err != nil {
 		return err
 	}
-	if err := applyMetadata(openNode(dir.fd), header, inherited); err != nil {
+	if err := x.applyMetadata(openNode(dir.fd), header, inherited); err != nil {
 		return err
 	}
 	dir.times = timesOf(header)
@@ -244,7 +244,7 @@ func (x *extractor) hardLink(parent *level, name string, own []string, header *t
 
 var fileTypes = map[byte]uint32{tar.TypeChar: unix.S_IFCHR, tar.TypeBlock: unix.S_IFBLK, tar.TypeFifo: unix.S_IFIFO}
 
-func special(parent *level, name string, header *tar.Header) error {
+func (x *extractor) special(parent *level, name string, header *tar.Header) error {
 	err := replacing(parent, name, func() error {
 		if header.Typeflag == tar.TypeSymlink {
 			return unix.Symlinkat(header.Linkname, parent.fd, name)
@@ -255,7 +255,7 @@ func special(parent *level, name string, header *tar.Header) error {
 	if err != nil {
 		return err
 	}
-	return applyMetadata(namedNode{parent.fd, name}, header, parent.passesOnACL)
+	return x.applyMetadata(namedNode{parent.fd, name}, header, parent.passesOnACL)
 }
 
 func (x *extractor) file(parent *level, name string, header *tar.Header) (err error) {
@@ -276,7 +276,7 @@ func (x *extractor) file(parent *level, name string, header *tar.Header) (err er
 	if err != nil {
 		return err
 	}
-	return applyMetadata(openNode(fd), header, parent.passesOnACL)
+	return x.applyMetadata(openNode(fd), header, parent.passesOnACL)
 }
 
 func (x *extractor) sparseData(fd int, size int64, extents []extent) error {

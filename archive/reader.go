@@ -35,8 +35,10 @@ func Open(stream io.Reader) (*Reader, error) {
 	r := &Reader{plain: plain, buffer: bufio.NewReaderSize(plain, bufferSize)}
 	// The entry is read from a copy, so that all is still there for Extract.
 	var start bytes.Buffer
-	first, err := tar.NewReader(io.TeeReader(r.buffer, &start)).Next()
+	first, err := tar.NewReader(io.TeeReader(io.LimitReader(r.buffer, maxHeader), &start)).Next()
 	switch {
+	case start.Len() == maxHeader:
+		return nil, errors.Join(readError(errLongHeader), plain.Close())
 	case err == nil:
 		r.Tar = true
 		_, _ = fmt.Sscanf(first.PAXRecords["comment"], sizeComment, &r.Size) // another's comment leaves it zero

@@ -37,6 +37,9 @@ func findExtents(fd int, size int64) ([]extent, error) {
 			return nil, err
 		}
 		at, err = unix.Seek(fd, start, unix.SEEK_HOLE)
+		if errors.Is(err, unix.ENXIO) { // it has just shrunk
+			break
+		}
 		if err != nil {
 			return nil, err
 		}

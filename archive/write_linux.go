@@ -32,7 +32,19 @@ type writer struct {
 	linked map[inode]*linkedFile
 }
 
-type inode struct{ device, number uint64 }
+// inode is one state of a file. The number alone is not enough, as a new file may get that of a removed one.
+type inode struct {
+	device, number    uint64
+	size              int64
+	modified, changed unix.Timespec
+}
+
+func inodeOf(stat *unix.Stat_t) inode {
+	return inode{uint64(stat.Dev), stat.Ino, stat.Size, stat.Mtim, stat.Ctim} //nolint:unconvert // Dev is narrower on MIPS.
+}
+
+// errReplaced means that a name has passed to another kind of file since it was looked at.
+var errReplaced = errors.New("replaced")
 
 type linkedFile struct {
 	firstName string
@@ -75,6 +87,9 @@ func (w *writer) add(parent int, name, path string, depth int) error {
 	err := w.addByKind(parent, name, path, depth)
 	errno, ours := err.(unix.Errno) //nolint:errorlint // One that is wrapped is a child's, or the stream's.
 	switch {
+	case errors.Is(err, errReplaced):
+		w.warn(path, "was replaced meanwhile, and is left out")
+		return nil
 	case !ours:
 		return err
 	case errno == unix.ENOENT && depth > 0:
@@ -97,7 +112,7 @@ func (w *writer) addByKind(parent int, name, path string, depth int) error {
 	if header.Typeflag == tar.TypeDir {
 		return w.addDirectory(parent, name, header, depth)
 	}
-	id := inode{uint64(stat.Dev), stat.Ino} //nolint:unconvert // Dev is narrower on MIPS.
+	id := inodeOf(&stat)
 	if known := w.linked[id]; known != nil {
 		known.unseen--
 		if known.unseen == 0 {
@@ -111,12 +126,12 @@ func (w *writer) addByKind(parent int, name, path string, depth int) error {
 
 	var err error
 	if header.Typeflag == tar.TypeReg {
-		err = w.addFile(parent, name, header, stat.Blocks*blockSize < stat.Size)
+		err = w.addFile(parent, name, path, &stat)
 	} else {
 		err = w.addSpecial(parent, name, header)
 	}
 	if err == nil && stat.Nlink > 1 {
-		w.linked[id] = &linkedFile{firstName: path, unseen: uint64(stat.Nlink) - 1} //nolint:unconvert // Nlink is narrower on arm64.
+		w.linked[inodeOf(&stat)] = &linkedFile{firstName: path, unseen: uint64(stat.Nlink) - 1} //nolint:unconvert // Nlink is narrower on arm64.
 	}
 	return err
 }
@@ -151,7 +166,10 @@ func openToRead(parent int, name string, flags int) (int, error) {
 	flags |= unix.O_RDONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_CLOEXEC
 	fd, err := unix.Openat(parent, name, flags|unix.O_NOATIME, 0)
 	if errors.Is(err, unix.EPERM) { // only its owner may ask for that
-		return unix.Openat(parent, name, flags, 0)
+		fd, err = unix.Openat(parent, name, flags, 0)
+	}
+	if verdict.IsAny(err, unix.ELOOP, unix.ENOTDIR) {
+		return -1, errReplaced
 	}
 	return fd, err
 }
@@ -195,6 +213,9 @@ func (w *writer) addDirectory(parent int, name string, header *tar.Header, depth
 func (w *writer) addSpecial(parent int, name string, header *tar.Header) error {
 	if header.Typeflag == tar.TypeSymlink {
 		n, err := unix.Readlinkat(parent, name, w.buffer)
+		if errors.Is(err, unix.EINVAL) {
+			return errReplaced
+		}
 		if err != nil {
 			return err
 		}
@@ -206,15 +227,40 @@ func (w *writer) addSpecial(parent int, name string, header *tar.Header) error {
 	return w.tar.WriteHeader(header)
 }
 
-func (w *writer) addFile(parent int, name string, header *tar.Header, hasHoles bool) error {
+// addFile fills in stat anew, as the name may have passed to another file, whose length is not the first one's.
+func (w *writer) addFile(parent int, name, path string, stat *unix.Stat_t) error {
 	fd, err := openToRead(parent, name, 0)
 	if err != nil {
 		return err
 	}
 	defer closeFD(fd)
+	if err := unix.Fstat(fd, stat); err != nil {
+		return err
+	}
+	header := headerOf(path, stat)
+	if header.Typeflag != tar.TypeReg {
+		return errReplaced
+	}
 	if err := readAttributes(openNode(fd), header, w.buffer); err != nil {
 		return err
 	}
+	if err := w.addData(fd, header, stat.Blocks*blockSize < stat.Size); err != nil {
+		return err
+	}
+	var after unix.Stat_t
+	if err := unix.Fstat(fd, &after); err != nil {
+		return &fs.PathError{Op: "stat", Path: path, Err: err}
+	}
+	switch {
+	case after.Size < stat.Size:
+		w.warn(path, "shrank while it was read, and may end in zeros")
+	case after.Size != stat.Size || after.Mtim != stat.Mtim:
+		w.warn(path, "changed while it was read")
+	}
+	return nil
+}
+
+func (w *writer) addData(fd int, header *tar.Header, hasHoles bool) error {
 	whole := extent{0, header.Size}
 	if hasHoles {
 		extents, err := findExtents(fd, header.Size)
@@ -233,7 +279,6 @@ func (w *writer) addFile(parent int, name string, header *tar.Header, hasHoles b
 
 // copyExtent writes exactly the extent's length, which the header has promised, even of a file that has shrunk.
 func (w *writer) copyExtent(to io.Writer, fd int, path string, e extent) error {
-	shrunk := false
 	for at := e.offset; at < e.end(); {
 		if err := w.ctx.Err(); err != nil {
 			return err
@@ -246,7 +291,6 @@ func (w *writer) copyExtent(to io.Writer, fd int, path string, e extent) error {
 		case err != nil:
 			return &fs.PathError{Op: "read", Path: path, Err: err}
 		case n == 0:
-			shrunk = true
 			clear(piece)
 			n = len(piece)
 		}
@@ -255,9 +299,6 @@ func (w *writer) copyExtent(to io.Writer, fd int, path string, e extent) error {
 		}
 		at += int64(n)
 		w.progress.add(int64(n))
-	}
-	if shrunk {
-		w.warn(path, "shrank while it was read, and ends in zeros")
 	}
 	return nil
 }

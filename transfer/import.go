@@ -83,7 +83,7 @@ func (s *session) fill(ctx context.Context, in *input, result *Result) error {
 	if err != nil {
 		return err
 	}
-	opts := archive.Options{OnProgress: s.counter(result, in.length)}
+	opts := archive.Options{OnProgress: s.counter(result, in.length), OnWarning: s.OnWarning}
 	if in.block {
 		err = in.extractImage(ctx, mnt.Path, opts)
 	} else {

@@ -18,7 +18,7 @@ type Options struct {
 	Timeout time.Duration
 	// OnProgress is told how many bytes have been moved, and of how many if that is known. It is called often.
 	OnProgress func(volume.Progress)
-	// OnWarning is told of each file that an export leaves out, or that changed while it was read.
+	// OnWarning is told of each file that an export leaves out or that changed while it was read, and of attributes that an import leaves out.
 	OnWarning func(message string)
 }
 
