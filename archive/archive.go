@@ -11,6 +11,7 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -53,13 +54,16 @@ func (m *meter) add(n int64) {
 }
 
 // Compress returns a writer that compresses as a file's name asks: gzip for .gz and .tgz, Zstandard for .zst and .tzst,
-// and otherwise not at all. Close it only after success, since that makes the stream look whole. It never closes w.
+// and otherwise not at all; it refuses a name that promises another kind, such as .xz.
+// Close it only after success, since that makes the stream look whole. It never closes w.
 func Compress(w io.Writer, name string) (io.WriteCloser, error) {
 	switch strings.ToLower(filepath.Ext(name)) {
 	case ".gz", ".tgz":
 		return gzip.NewWriter(w), nil
 	case ".zst", ".tzst":
 		return zstd.NewWriter(w, zstd.WithEncoderConcurrency(1)) // and so no goroutine that only Close would end
+	case ".xz", ".txz", ".bz2", ".tbz", ".tbz2", ".lz4", ".zip":
+		return nil, verdict.Invalidf("%s files are not written: end the name in .zst, .gz or .tar", filepath.Ext(name))
 	}
 	return plain{w}, nil
 }

@@ -35,16 +35,16 @@ func Export(ctx context.Context, client *node.Client, w io.Writer, req ExportReq
 // ExportFile is Export to a file, which is compressed as [archive.Compress] says. The file appears,
 // or is replaced, only once it is whole and durable, and only its owner can read it. A device or a pipe is written in place.
 func ExportFile(ctx context.Context, client *node.Client, path string, req ExportRequest) (Result, error) {
-	file, err := openOutput(path)
+	file, err := openOutput(ctx, path)
 	if err != nil {
 		return Result{}, verdict.Wrap("export", req.Volume, volume.Refuse(err))
 	}
 	defer file.close()
+	stream, err := archive.Compress(interruptible(ctx, file.File), path)
+	if err != nil {
+		return Result{}, verdict.Wrap("export", req.Volume, err)
+	}
 	return export(ctx, client, req, func(write func(io.Writer) error) error {
-		stream, err := archive.Compress(interruptible(ctx, file.File), path)
-		if err != nil {
-			return err
-		}
 		if err := write(stream); err != nil {
 			return err
 		}

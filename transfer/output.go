@@ -2,14 +2,18 @@ package transfer
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/volkit/volkit/internal/atomicfile"
+	"github.com/volkit/volkit/internal/blocking"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -23,13 +27,13 @@ type output struct {
 	unnamed bool
 }
 
-func openOutput(path string) (*output, error) {
+func openOutput(ctx context.Context, path string) (*output, error) {
 	info, err := os.Stat(path)
 	switch {
 	case err == nil && info.IsDir():
 		return nil, fmt.Errorf("%w: %q is a directory: name a file", volume.ErrInvalid, path)
 	case err == nil && (!info.Mode().IsRegular() || isDescriptor(path)):
-		file, err := os.OpenFile(path, os.O_WRONLY|os.O_TRUNC, 0)
+		file, err := blocking.Call(ctx, func() (*os.File, error) { return os.OpenFile(path, os.O_WRONLY|os.O_TRUNC, 0) }) // a pipe waits for its reader
 		return &output{File: file}, err
 	case err == nil:
 		path, err = filepath.EvalSymlinks(path)
@@ -55,10 +59,13 @@ func openOutput(path string) (*output, error) {
 func isDescriptor(path string) bool { return path == "/dev/stdout" || filepath.Dir(path) == "/dev/fd" }
 
 func (o *output) commit() error {
+	err := o.Sync() // a disk reports its failed writes only here
 	if o.path == "" {
-		return nil
+		if verdict.IsAny(err, syscall.EINVAL, errors.ErrUnsupported) { // a pipe or a tape
+			return nil
+		}
+		return err
 	}
-	err := o.Sync()
 	if err == nil && o.unnamed {
 		err = giveName(o.File, o.draft)
 	}

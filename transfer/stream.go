@@ -3,32 +3,12 @@ package transfer
 import (
 	"context"
 	"io"
+
+	"github.com/volkit/volkit/internal/blocking"
 )
 
 // A read or a write of a pipe cannot be cancelled, and the other end may have stalled for good.
 // So these make each in a goroutine, with a buffer of their own, which they leave behind when the context ends.
-
-type outcome struct {
-	n   int
-	err error
-}
-
-func unlessCancelled(ctx context.Context, f func() (int, error)) (int, error) {
-	if err := ctx.Err(); err != nil {
-		return 0, err
-	}
-	done := make(chan outcome, 1)
-	go func() {
-		n, err := f()
-		done <- outcome{n, err}
-	}()
-	select {
-	case result := <-done:
-		return result.n, result.err
-	case <-ctx.Done():
-		return 0, ctx.Err()
-	}
-}
 
 // cancellable makes the reads of a stream end with ctx. One that cannot stall, such as a file, is only checked between them.
 func cancellable(ctx context.Context, stream io.Reader, mayStall bool) io.Reader {
@@ -50,7 +30,7 @@ func (r *cancellableReader) Read(p []byte) (int, error) {
 		return r.stream.Read(p)
 	}
 	own := r.buffer[:min(len(p), len(r.buffer))]
-	n, err := unlessCancelled(r.ctx, func() (int, error) { return r.stream.Read(own) })
+	n, err := blocking.Call(r.ctx, func() (int, error) { return r.stream.Read(own) })
 	return copy(p, own[:n]), err
 }
 
@@ -76,5 +56,5 @@ func (w *cancellableWriter) Write(p []byte) (int, error) {
 	}
 	own := append(w.buffer[:0], p...)
 	w.buffer = own
-	return unlessCancelled(w.ctx, func() (int, error) { return w.stream.Write(own) })
+	return blocking.Call(w.ctx, func() (int, error) { return w.stream.Write(own) })
 }

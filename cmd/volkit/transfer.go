@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/volkit/volkit/internal/blocking"
 	"github.com/volkit/volkit/node"
 	"github.com/volkit/volkit/transfer"
 )
@@ -58,6 +60,17 @@ func namesTerminal(path string) bool {
 	return isTerminal(file)
 }
 
+// namesStream reports whether a path, such as /dev/fd/1, leads to where a stream goes.
+func namesStream(path string, stream io.Writer) bool {
+	file, ok := stream.(*os.File)
+	if !ok {
+		return false
+	}
+	named, namedErr := os.Stat(path)
+	open, openErr := file.Stat()
+	return namedErr == nil && openErr == nil && os.SameFile(named, open)
+}
+
 func (a *app) export() *cobra.Command {
 	var req transfer.ExportRequest
 	cmd := &cobra.Command{
@@ -76,6 +89,7 @@ is read from a temporary snapshot or clone, and any other admits no writer meanw
 			if path == "" && isTerminal(a.out.w) || namesTerminal(path) {
 				return usagef("an archive is not written to a terminal: name a file, or send it through a pipe")
 			}
+			toStdout := path == "" || namesStream(path, a.out.w)
 			result, err := transferring(a, cmd, func(client *node.Client, opts transfer.Options) (transfer.Result, error) {
 				req.Options = opts
 				if path == "" {
@@ -84,11 +98,11 @@ is read from a temporary snapshot or clone, and any other admits no writer meanw
 				return transfer.ExportFile(cmd.Context(), client, path, req)
 			})
 			switch {
-			case path == "" && errors.Is(err, syscall.EPIPE):
+			case toStdout && errors.Is(err, syscall.EPIPE):
 				return statusError(exitSignalled + int(syscall.SIGPIPE))
 			case errors.Is(err, transfer.ErrNeedsLive):
 				return fmt.Errorf("%w\nStop what writes to it, or give --live to copy it as it changes", err)
-			case err != nil || path == "" || path == "/dev/stdout":
+			case err != nil || toStdout:
 				return err
 			}
 			return show(a, result, func() { a.out.linef("volume %s exported to %s: %s of data", result.Volume, path, size(result.Bytes)) })
@@ -111,7 +125,7 @@ The volume gets its name only once all its data is durable. An existing one is n
 		Args: takes(1, 2), ValidArgsFunction: a.completeThenFile(nil),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			req.Volume = args[0]
-			stream, err := a.openInput(fileArgument(args))
+			stream, err := a.openInput(cmd.Context(), fileArgument(args))
 			if err != nil {
 				return err
 			}
@@ -144,11 +158,14 @@ The volume gets its name only once all its data is durable. An existing one is n
 }
 
 // openInput leaves a file open until the command exits.
-func (a *app) openInput(path string) (io.Reader, error) {
+func (a *app) openInput(ctx context.Context, path string) (io.Reader, error) {
+	info, err := os.Stat(path)
 	switch {
+	case err == nil && info.IsDir():
+		return nil, usagef("%q is a directory: send it as an archive, as in: tar -C DIR -c . | volkit import NAME --size 1Gi", path)
 	case path != "":
 		a.started = true
-		return os.Open(path)
+		return blocking.Call(ctx, func() (io.Reader, error) { return os.Open(path) }) // a pipe waits for its writer
 	case isTerminal(a.stdin):
 		return nil, usagef("an archive is not read from a terminal: name a file, or send it through a pipe")
 	case slices.Contains(a.file, "-"):

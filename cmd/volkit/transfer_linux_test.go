@@ -228,3 +228,17 @@ func TestAKilledRunIsClearedUpOnceItsCommandHasGone(t *testing.T) {
 		r.hasOnly("data")
 	})
 }
+
+func TestTheFileArgumentOfATransfer(t *testing.T) {
+	r := newFSRig(t).rig
+	r.bash(`volkit create data --size 16Mi; volkit run data -- sh -c 'echo text >file'; mkfifo pipe; ln -s /proc/self/fd/1 output`)
+	for _, name := range []string{"/dev/stdout", "/dev/fd/1", "/proc/self/fd/1", "output"} {
+		assert.Equal(t, "text", r.bash("volkit export data "+name+" >out.tar; tar -xOf out.tar ./file"), name)
+	}
+	r.fails(1, `xz.*\.zst`, "volkit export data data.tar.xz")
+	r.fails(2, "is a directory.*tar -C", "volkit import new root --size 16Mi")
+	// Nobody opens the pipe's other end.
+	r.fails(124, "", "timeout -k 20 0.5 volkit export data pipe")
+	r.fails(124, "", "timeout -k 20 0.5 volkit import new pipe")
+	r.hasOnly("data")
+}
