@@ -116,7 +116,7 @@ func (u *Uses) Mounted(path string) bool {
 	for _, mounts := range u.tables {
 		onHost := sameRoot(mounts, u.own)
 		for _, m := range mounts {
-			if shown.matches(m) && !u.isOurs(m.Mountpoint) && (!onHost || !shown.before[m.Mountpoint]) {
+			if shown.matches(m, onHost) && !u.isOurs(m.Mountpoint) && (!onHost || !shown.before[m.Mountpoint]) {
 				return true
 			}
 		}
@@ -132,9 +132,10 @@ type source struct {
 	before map[string]bool
 }
 
-// matches takes a part of the directory too, unless the host has other uses for the filesystem.
-func (s source) matches(m *mountinfo.Info) bool {
-	return sameDevice(m, s.mount) && (m.Root == s.dir || len(s.before) == 0 && within(m.Root, s.dir))
+// matches takes a part of the directory too, as for a subpath. On the host it does so only if that has no other uses for the filesystem.
+func (s source) matches(m *mountinfo.Info, onHost bool) bool {
+	partCounts := !onHost || len(s.before) == 0
+	return sameDevice(m, s.mount) && (m.Root == s.dir || partCounts && within(m.Root, s.dir))
 }
 
 // sourceOf touches no mount, which may hang. Only a path that is none is resolved, as a plugin may publish a link.

@@ -248,3 +248,17 @@ func TestAContainerThatHasChangedItsRootKeepsItsVolume(t *testing.T) {
 	r.ok("Unmount", "a")
 	assert.False(t, r.held())
 }
+
+// The driver's volumes are directories of a filesystem that the host has other uses for.
+func TestAContainerWithASubpathKeepsItsVolume(t *testing.T) {
+	r := newRig(t, time.Hour)
+	r.ok("Create", "")
+	part := r.ok("Mount", "a") + "/part"
+	require.NoError(t, os.Mkdir(part, 0o700))
+	stop := r.containerWith(part, `mkdir "$1.root"; mount -t tmpfs root "$1.root"; cd "$1.root"; mkdir old; pivot_root . old; echo up; read line`)
+	r.ok("Unmount", "a") // as by docker cp
+	assert.True(t, r.held())
+	stop()
+	r.ok("Unmount", "a")
+	assert.False(t, r.held())
+}
