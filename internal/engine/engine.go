@@ -15,7 +15,7 @@ import (
 const (
 	// DefaultSocket is where Docker finds the plugin "volkit".
 	DefaultSocket = "/run/docker/plugins/volkit.sock"
-	// SocketLink, under a root, leads to the socket that its agent last served the engines on.
+	// SocketLink is under a root, and leads to the socket that its agent last served the engines on.
 	SocketLink = "docker.sock"
 
 	lockFile = "docker.lock"

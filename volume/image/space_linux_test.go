@@ -10,6 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 	"github.com/volkit/volkit/volume/image"
@@ -355,4 +358,15 @@ func TestBadClassParameters(t *testing.T) {
 		r.ErrorIs(err, volume.ErrInvalid)
 		r.ErrorContains(err, want)
 	}
+}
+
+func TestTheFirstFormatOfAnImagesPlaceStillOpens(t *testing.T) {
+	p := image.New()
+	require.NoError(t, p.Init(volume.VolumeHost{Dir: "../../testdata/roots/v1/image"}))
+	images, err := p.Images()
+	require.NoError(t, err)
+	require.Len(t, images, 1)
+	assert.Contains(t, images[0].Path, "/mounts/pool-cdcd")
+	_, err = p.FindVolume(t.Context(), volume.FindVolumeRequest{Spec: image.Spec(images[0].Handle, image.Options{})})
+	assert.ErrorContains(t, err, "/mnt/absent/volumes/volkit-abcdefghijkl")
 }
