@@ -54,7 +54,7 @@ func (w *cancellableWriter) Write(p []byte) (int, error) {
 	if err := w.ctx.Err(); err != nil { // an earlier write may still have the buffer
 		return 0, err
 	}
-	own := append(w.buffer[:0], p...)
-	w.buffer = own
+	w.buffer = append(w.buffer[:0], p...)
+	own := w.buffer
 	return blocking.Call(w.ctx, func() (int, error) { return w.stream.Write(own) })
 }
