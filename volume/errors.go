@@ -9,6 +9,8 @@ import (
 var (
 	// ErrInvalid means that the request must be corrected.
 	ErrInvalid = errors.New("invalid request")
+	// ErrOutOfRange is the ErrInvalid with which a plugin refuses a size that it cannot serve. It wraps that, and reads the same.
+	ErrOutOfRange = fmt.Errorf("%w", ErrInvalid)
 	// ErrNotFound means that the volume, or something else that was named, does not exist.
 	ErrNotFound = errors.New("not found")
 	// ErrConflict means that the request cannot stand beside what exists or is in use.

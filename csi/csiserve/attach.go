@@ -48,7 +48,7 @@ func (s *server) ControllerPublishVolume(ctx context.Context, req *pb.Controller
 	if err != nil || !exists {
 		return nil, cmp.Or(err, verdict.Refusef(volume.ErrNotFound, "node %q is not the one that this driver runs on", req.NodeId))
 	}
-	release, err := s.hold(subject{"volume", u.Volume})
+	release, err := s.hold(ctx, subject{"volume", u.Volume})
 	if err != nil {
 		return nil, err
 	}
@@ -103,7 +103,7 @@ func (s *server) ControllerUnpublishVolume(ctx context.Context, req *pb.Controll
 			return reply, err
 		}
 	}
-	release, err := s.hold(subject{"volume", r.Volume})
+	release, err := s.hold(ctx, subject{"volume", r.Volume})
 	if err != nil {
 		return nil, err
 	}

@@ -134,27 +134,6 @@ func TestRequestsArriveWholeAndStayPrivate(t *testing.T) {
 	}
 }
 
-func TestOverlappingCallsAbort(t *testing.T) {
-	p := &probe{}
-	d := start(t, mounttest.New(t), csiserve.Config{Plugin: p})
-	arrived, release, done := make(chan struct{}), make(chan struct{}), make(chan error)
-	on(p, func(r volume.MountDeviceRequest) error {
-		if r.Spec.Handle == "slow" {
-			close(arrived)
-			<-release
-		}
-		return nil
-	})
-	go func() { done <- d.stage("slow", d.path("a")) }()
-	<-arrived
-	sameVolume := d.adapter.DeleteVolume(t.Context(), volume.DeleteVolumeRequest{Spec: d.spec("slow")})
-	samePath, unrelated := d.stage("other", d.path("a")), d.stage("other", d.path("b"))
-	close(release)
-	d.NoError(errors.Join(<-done, unrelated))
-	d.gets(codes.Aborted, sameVolume)
-	d.gets(codes.Aborted, samePath)
-}
-
 func TestPagesSurviveChanges(t *testing.T) {
 	d := start(t, mounttest.New(t), csiserve.Config{Plugin: volumetest.NewFake(t, volumetest.FakeConfig{Create: true}).Plugin()})
 	for _, name := range []string{"c", "a", "b"} {

@@ -38,6 +38,8 @@ func codeOf(err error, e effect) codes.Code {
 		return codes.Unimplemented
 	case errors.Is(err, fs.ErrPermission) && permanent:
 		return codes.PermissionDenied
+	case errors.Is(err, volume.ErrOutOfRange):
+		return codes.OutOfRange
 	case errors.Is(err, volume.ErrInvalid), permanent && !volume.MayHaveHappened(err):
 		return codes.InvalidArgument
 	case e != looks:

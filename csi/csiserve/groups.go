@@ -57,7 +57,7 @@ func (s *server) takeGroup(ctx context.Context, g group, secret volume.Secret) (
 		}
 		req.Specs, subjects = append(req.Specs, r.Spec), append(subjects, subject{"volume", r.Volume})
 	}
-	release, err := s.hold(subjects...)
+	release, err := s.hold(ctx, subjects...)
 	if err != nil {
 		return g.Last, err
 	}
@@ -70,7 +70,7 @@ func (s *server) takeGroup(ctx context.Context, g group, secret volume.Secret) (
 }
 
 func (s *server) GetVolumeGroupSnapshot(ctx context.Context, req *pb.GetVolumeGroupSnapshotRequest) (*pb.GetVolumeGroupSnapshotResponse, error) {
-	release, err := s.hold(subject{"group snapshot", req.GroupSnapshotId})
+	release, err := s.hold(ctx, subject{"group snapshot", req.GroupSnapshotId})
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func (s *server) GetVolumeGroupSnapshot(ctx context.Context, req *pb.GetVolumeGr
 }
 
 func (s *server) DeleteVolumeGroupSnapshot(ctx context.Context, req *pb.DeleteVolumeGroupSnapshotRequest) (*pb.DeleteVolumeGroupSnapshotResponse, error) {
-	release, err := s.hold(subject{"group snapshot", req.GroupSnapshotId})
+	release, err := s.hold(ctx, subject{"group snapshot", req.GroupSnapshotId})
 	if err != nil {
 		return nil, err
 	}

@@ -34,12 +34,12 @@ func (s *server) known(handle string) (record, error) {
 }
 
 // holdKnown is known, and holds the volume along with any other subjects.
-func (s *server) holdKnown(handle string, others ...subject) (*volume.Spec, func(), error) {
+func (s *server) holdKnown(ctx context.Context, handle string, others ...subject) (*volume.Spec, func(), error) {
 	r, err := s.known(handle)
 	if err != nil {
 		return nil, nil, err
 	}
-	release, err := s.hold(append(others, subject{"volume", r.Volume})...)
+	release, err := s.hold(ctx, append(others, subject{"volume", r.Volume})...)
 	return r.Spec, release, err
 }
 

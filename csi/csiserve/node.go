@@ -32,7 +32,7 @@ func (s *server) claim(ctx context.Context, k store.Key, u use) (release func(),
 	if err := checkPath(k.Name); err != nil {
 		return nil, err
 	}
-	if release, err = s.hold(subject{"volume", u.Volume}, subject{"path", k.Name}); err != nil {
+	if release, err = s.hold(ctx, subject{"volume", u.Volume}, subject{"path", k.Name}); err != nil {
 		return nil, err
 	}
 	if err := s.vacant(ctx, k, u); err != nil {
@@ -252,7 +252,7 @@ func (s *server) undo(ctx context.Context, k store.Key, handle string, inverse f
 	if err := checkPath(k.Name); err != nil {
 		return err
 	}
-	releasePath, err := s.hold(subject{"path", k.Name})
+	releasePath, err := s.hold(ctx, subject{"path", k.Name})
 	if err != nil {
 		return err
 	}
@@ -268,7 +268,7 @@ func (s *server) undo(ctx context.Context, k store.Key, handle string, inverse f
 	if handle != r.Spec.Handle && handle != r.Volume {
 		return nil
 	}
-	release, err := s.hold(subject{"volume", r.Volume})
+	release, err := s.hold(ctx, subject{"volume", r.Volume})
 	if err != nil {
 		return err
 	}

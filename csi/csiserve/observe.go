@@ -7,22 +7,60 @@ import (
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
 
-// at holds a volume that is published or staged at path.
-func (s *server) at(handle, path string) (r record, release func(), err error) {
+// location is a path on record, with the record.
+type location struct {
+	record
+	path string
+}
+
+// at holds a volume that shows at path.
+func (s *server) at(ctx context.Context, handle, path string) (l location, release func(), err error) {
+	if l, err = s.locate(ctx, handle, path); err != nil {
+		return l, nil, err
+	}
+	if release, err = s.hold(ctx, subject{"volume", l.Volume}); err != nil {
+		return l, nil, err
+	}
+	// The call that was waited for may have been its teardown.
+	if l, err = s.locate(ctx, handle, l.path); err != nil {
+		release()
+		return l, nil, err
+	}
+	l.StagingPath = s.stagedAt(l.StagingPath)
+	return l, release, nil
+}
+
+// locate finds the volume's target or staging path that path stands for.
+func (s *server) locate(ctx context.Context, handle, path string) (location, error) {
 	r, ok := s.state.get(key(published, path))
 	if !ok {
 		r, ok = s.state.get(key(staged, path))
 		r.StagingPath = path
 	}
-	if !ok || handle != r.Spec.Handle && handle != r.Volume {
-		return r, nil, verdict.Refusef(volume.ErrNotFound, "volume %.200q is not at %.200q", handle, path)
+	if ok && (handle == r.Spec.Handle || handle == r.Volume) {
+		return location{r, path}, nil
 	}
-	r.StagingPath = s.stagedAt(r.StagingPath)
-	release, err = s.hold(subject{"volume", r.Volume})
-	return r, release, err
+	// kubelet binds a block target to a path of its own, and names that one.
+	for target, r := range s.state.of(published, handle) {
+		if r.Spec.Block && s.sameDevice(ctx, path, target) {
+			return location{r, target}, nil
+		}
+	}
+	return location{}, verdict.Refusef(volume.ErrNotFound, "volume %.200q is not at %.200q", handle, path)
+}
+
+// sameDevice reports whether both paths are known to show one device node.
+func (s *server) sameDevice(ctx context.Context, path, target string) bool {
+	if checkPath(path) != nil {
+		return false
+	}
+	a, errA := s.Host.Mounter.Inspect(ctx, path)
+	b, errB := s.Host.Mounter.Inspect(ctx, target)
+	return errA == nil && errB == nil && a.Kind == mount.BlockDevice && a.FileID == b.FileID
 }
 
 func (s *server) NodeExpandVolume(ctx context.Context, req *pb.NodeExpandVolumeRequest) (*pb.NodeExpandVolumeResponse, error) {
@@ -30,23 +68,23 @@ func (s *server) NodeExpandVolume(ctx context.Context, req *pb.NodeExpandVolumeR
 	if err != nil {
 		return nil, err
 	}
-	r, release, err := s.at(req.VolumeId, req.VolumePath)
+	r, release, err := s.at(ctx, req.VolumeId, req.VolumePath)
 	if err != nil {
 		return nil, err
 	}
 	defer release()
 	return &pb.NodeExpandVolumeResponse{CapacityBytes: size}, s.Plugin.(volume.Expandable).NodeExpand(ctx, volume.NodeExpandRequest{
-		Spec: r.Spec, Path: req.VolumePath, StagingPath: r.StagingPath, Attachment: s.attachment(r.Volume, nil), Size: size, Secret: req.Secrets,
+		Spec: r.Spec, Path: r.path, StagingPath: r.StagingPath, Attachment: s.attachment(r.Volume, nil), Size: size, Secret: req.Secrets,
 	})
 }
 
 func (s *server) NodeGetVolumeStats(ctx context.Context, req *pb.NodeGetVolumeStatsRequest) (*pb.NodeGetVolumeStatsResponse, error) {
-	r, release, err := s.at(req.VolumeId, req.VolumePath)
+	r, release, err := s.at(ctx, req.VolumeId, req.VolumePath)
 	if err != nil {
 		return nil, err
 	}
 	defer release()
-	stats, err := s.Plugin.(volume.StatsReporter).Stats(ctx, volume.StatsRequest{Spec: r.Spec, Path: req.VolumePath, StagingPath: r.StagingPath})
+	stats, err := s.Plugin.(volume.StatsReporter).Stats(ctx, volume.StatsRequest{Spec: r.Spec, Path: r.path, StagingPath: r.StagingPath})
 	usage := func(unit pb.VolumeUsage_Unit, u volume.Amount) *pb.VolumeUsage {
 		return &pb.VolumeUsage{Unit: unit, Total: u.Total, Used: u.Used, Available: u.Available}
 	}
@@ -67,12 +105,12 @@ func (s *server) NodeGetVolumeHealth(ctx context.Context, req *pb.NodeGetVolumeH
 		// A plugin judges only targets, and CSI lists only what is known to be wrong.
 		return reply, s.exists(ctx, req.VolumeId)
 	}
-	r, release, err := s.at(req.VolumeId, path)
+	r, release, err := s.at(ctx, req.VolumeId, path)
 	if err != nil {
 		return nil, err
 	}
 	defer release()
-	health, err := s.Plugin.(volume.HealthReporter).Health(ctx, volume.StatsRequest{Spec: r.Spec, Path: path, StagingPath: r.StagingPath})
+	health, err := s.Plugin.(volume.HealthReporter).Health(ctx, volume.StatsRequest{Spec: r.Spec, Path: r.path, StagingPath: r.StagingPath})
 	if health.Abnormal {
 		reply.VolumeHealth.HealthStatuses = []*pb.VolumeHealth_VolumeHealthEntry{
 			{Status: pb.VolumeHealthErrorType_DEGRADED, Reason: "Abnormal", Message: s.scrubbed(req, health.Message)},

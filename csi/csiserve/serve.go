@@ -70,7 +70,7 @@ type server struct {
 	pb.UnimplementedNodeServer
 	Config
 	state *state
-	// busy has the volumes, paths and names that a call is working on.
+	// busy has the volumes, paths and names that a call is working on, each with a channel that is closed when it is done.
 	busy sync.Map
 }
 

@@ -15,7 +15,7 @@ func (s *server) CreateSnapshot(ctx context.Context, req *pb.CreateSnapshotReque
 	if err := volume.Refuse(wire.CheckName(req.Name)); err != nil {
 		return nil, err
 	}
-	spec, release, err := s.holdKnown(req.SourceVolumeId, subject{"snapshot name", req.Name})
+	spec, release, err := s.holdKnown(ctx, req.SourceVolumeId, subject{"snapshot name", req.Name})
 	if err != nil {
 		return nil, err
 	}
@@ -28,7 +28,7 @@ func (s *server) CreateSnapshot(ctx context.Context, req *pb.CreateSnapshotReque
 }
 
 func (s *server) DeleteSnapshot(ctx context.Context, req *pb.DeleteSnapshotRequest) (*pb.DeleteSnapshotResponse, error) {
-	release, err := s.hold(subject{"snapshot", req.SnapshotId})
+	release, err := s.hold(ctx, subject{"snapshot", req.SnapshotId})
 	if err != nil {
 		return nil, err
 	}

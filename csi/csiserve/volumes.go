@@ -21,7 +21,7 @@ func (s *server) CreateVolume(ctx context.Context, req *pb.CreateVolumeRequest) 
 	if err != nil {
 		return nil, err
 	}
-	release, err := s.hold(subject{"volume name", req.Name}, subject{"volume", create.Source.Volume}, subject{"snapshot", create.Source.Snapshot})
+	release, err := s.hold(ctx, subject{"volume name", req.Name}, subject{"volume", create.Source.Volume}, subject{"snapshot", create.Source.Snapshot})
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +119,7 @@ func (s *server) volumeOf(v volume.Volume) *pb.Volume {
 }
 
 func (s *server) DeleteVolume(ctx context.Context, req *pb.DeleteVolumeRequest) (*pb.DeleteVolumeResponse, error) {
-	spec, release, err := s.holdKnown(req.VolumeId)
+	spec, release, err := s.holdKnown(ctx, req.VolumeId)
 	if err != nil {
 		return &pb.DeleteVolumeResponse{}, s.unlessGone(req.VolumeId, err)
 	}
@@ -139,7 +139,7 @@ func (s *server) ControllerExpandVolume(ctx context.Context, req *pb.ControllerE
 	if err != nil || size == 0 {
 		return nil, cmp.Or(err, verdict.Invalidf("capacity_range gives no size"))
 	}
-	spec, release, err := s.holdKnown(req.VolumeId)
+	spec, release, err := s.holdKnown(ctx, req.VolumeId)
 	if err != nil {
 		return nil, err
 	}
@@ -159,7 +159,7 @@ func (s *server) ControllerExpandVolume(ctx context.Context, req *pb.ControllerE
 }
 
 func (s *server) ControllerModifyVolume(ctx context.Context, req *pb.ControllerModifyVolumeRequest) (*pb.ControllerModifyVolumeResponse, error) {
-	spec, release, err := s.holdKnown(req.VolumeId)
+	spec, release, err := s.holdKnown(ctx, req.VolumeId)
 	if err != nil {
 		return nil, err
 	}

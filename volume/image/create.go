@@ -186,7 +186,7 @@ func (s *store) format(ctx context.Context, v *item, spec *volume.Spec, size int
 		v.FSType = xfs
 	}
 	if v.FSType == xfs && size < minXFSSize {
-		return verdict.Invalidf("xfs needs at least 300 MiB: ask for that much, or for ext4")
+		return verdict.Refusef(volume.ErrOutOfRange, "xfs needs at least 300 MiB: ask for that much, or for ext4")
 	}
 	if err := s.disks.CanFormat(v.FSType); err != nil {
 		return verdict.Refusef(errors.ErrUnsupported, "%w", err)
@@ -212,7 +212,7 @@ func (s *store) restore(ctx context.Context, v *item, spec *volume.Spec, size in
 			size = max(size, source.size) // it may have been asked for with less too
 		}
 		if size < source.size {
-			return verdict.Invalidf("the source has %d bytes: ask for at least that many", source.size)
+			return verdict.Refusef(volume.ErrOutOfRange, "the source has %d bytes: ask for at least that many", source.size)
 		}
 		if err := cmp.Or(source.canGrow(size), s.checkCanReserve(ctx, v), s.checkRoom(ctx, v, size)); err != nil {
 			return err

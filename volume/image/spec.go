@@ -99,7 +99,7 @@ func checkName(name string) error {
 
 func roundUp(size int64) (int64, error) {
 	if size < 0 || size > maxSize {
-		return 0, verdict.Invalidf("the size must be from 0 to 1 PiB")
+		return 0, verdict.Refusef(volume.ErrOutOfRange, "the size must be from 0 to 1 PiB")
 	}
 	return (size + mib - 1) / mib * mib, nil
 }

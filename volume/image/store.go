@@ -127,7 +127,7 @@ func (it *item) suits(spec *volume.Spec) error {
 // The image never shrinks, so after such a growth every stage would fail.
 func (it *item) canGrow(size int64) error {
 	if most := max(512<<30, it.Made*1024); !it.block() && size > max(most, it.size) {
-		return verdict.Invalidf("the filesystem was made too small to grow past %d GiB: copy its files to a new volume", most>>30)
+		return verdict.Refusef(volume.ErrOutOfRange, "the filesystem was made too small to grow past %d GiB: copy its files to a new volume", most>>30)
 	}
 	return nil
 }
