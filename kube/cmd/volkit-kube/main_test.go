@@ -155,6 +155,23 @@ func readsOnly(t *testing.T, kubeconfig string) {
 	assert.ErrorContains(t, account.Create(t.Context(), &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "x"}, Provisioner: "x"}), "forbidden")
 }
 
+func TestProvisionerMayReadWhatItRestores(t *testing.T) {
+	c := newCluster(t)
+	c.apply(render(t, deploy+"/image-driver"))
+	for _, resource := range []string{"volumesnapshots", "volumesnapshotcontents"} {
+		for verb, want := range map[string]bool{"get": true, "list": true, "delete": false} {
+			eventually(t, func(t *assert.CollectT) {
+				review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+					User:               "system:serviceaccount:volkit-image:volkit-image",
+					ResourceAttributes: &authorizationv1.ResourceAttributes{Group: "snapshot.storage.k8s.io", Resource: resource, Verb: verb},
+				}}
+				require.NoError(t, c.Create(c.t.Context(), review))
+				require.Equal(t, want, review.Status.Allowed, "%s %s", verb, resource)
+			})
+		}
+	}
+}
+
 func TestRolesHoldNoWildcard(t *testing.T) {
 	roles := slices.DeleteFunc(shipped(t), func(o *unstructured.Unstructured) bool { return !strings.HasSuffix(o.GetKind(), "Role") })
 	require.NotEmpty(t, roles)

@@ -12,6 +12,8 @@ spec:
     spec:
       serviceAccountName: volkit-image
       priorityClassName: system-node-critical
+      tolerations:
+        - operator: Exists # a Pod cannot leave a tainted node until the driver has unmounted its volumes
       nodeSelector: {kubernetes.io/os: linux}
       securityContext:
         runAsUser: 0 # only the socket's owner can connect
@@ -30,6 +32,7 @@ spec:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           securityContext: {privileged: true}
+          terminationMessagePath: /run/termination-log # the default would be made in the node's /dev
           resources: &small
             requests: {cpu: 10m, memory: 32Mi}
           ports:
@@ -43,6 +46,7 @@ spec:
             - {name: kubelet, mountPath: /var/lib/kubelet, mountPropagation: Bidirectional}
             - {name: state, mountPath: /var/lib/volkit-image}
             - {name: dev, mountPath: /dev}
+            - {name: sys, mountPath: /sys} # even a privileged container's own may be read-only
         - name: registrar
           image: registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.15.0
           args:
@@ -88,3 +92,5 @@ spec:
           hostPath: {path: /var/lib/volkit-image, type: DirectoryOrCreate}
         - name: dev
           hostPath: {path: /dev, type: Directory}
+        - name: sys
+          hostPath: {path: /sys, type: Directory}

@@ -9,7 +9,8 @@ apiVersion: v1
 kind: ServiceAccount
 metadata: {name: volkit-image, namespace: volkit-image}
 ---
-# For external-provisioner.
+# For external-provisioner. As it runs here, it needs no secrets, leases, attachments or capacities.
+# node-driver-registrar and livenessprobe do not use the API server.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: volkit-image-provisioner}
@@ -25,9 +26,13 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, update, patch]
+    verbs: [list, watch, create, update, patch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes]
+    verbs: [get, list, watch]
+  # To restore a snapshot.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots, volumesnapshotcontents]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
