@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 30m # CI runs it at the lowest priority
-  build-tags: [outside, lab, engines]
+  build-tags: [outside, lab, engines, kubelet]
 
 linters:
   default: standard

@@ -1,7 +1,7 @@
 MODULES := . kube bench test/sanity examples/tracing
 GOLANGCI_LINT ?= golangci-lint
 
-.PHONY: test race model kube sanity engines tracing outside pin lab lab-short build lint portable bench bench-check
+.PHONY: test race model kube kubelet sanity engines tracing outside pin lab lab-short build lint portable bench bench-check
 
 # The library's tests. They need only Go, and run as root or not.
 test:
@@ -18,6 +18,10 @@ model:
 # Most of these need KUBEBUILDER_ASSETS: see docs/kubernetes.md.
 kube:
 	go -C kube test ./...
+
+# The image driver under a real kubelet. It needs root, containerd and KUBEBUILDER_ASSETS: see docs/kubernetes.md.
+kubelet:
+	go -C kube test -tags kubelet -count 1 -timeout 20m -v -run '^TestKubelet$$' ./cmd/volkit-kube
 
 # The CSI conformance suite, against the drivers in this repository.
 sanity:

@@ -33,12 +33,14 @@ import (
 	"github.com/volkit/volkit/kube/internal/testenv"
 )
 
-// asProgram makes the test binary act as volkit-kube, which saves linking that too.
+// asProgram makes the test binary act as one of programs, which saves linking those too.
 const asProgram = "VOLKIT_TEST_AS_PROGRAM"
 
+var programs = map[string]func(){"volkit-kube": main}
+
 func TestMain(m *testing.M) {
-	if os.Getenv(asProgram) != "" {
-		main()
+	if run, ok := programs[os.Getenv(asProgram)]; ok {
+		run()
 		return
 	}
 	testenv.Main(m)
@@ -46,7 +48,7 @@ func TestMain(m *testing.M) {
 
 func program(kubeconfig string, args ...string) *exec.Cmd {
 	cmd := exec.Command(os.Args[0], args...)
-	cmd.Env = append(os.Environ(), asProgram+"=1", "KUBECONFIG="+kubeconfig)
+	cmd.Env = append(os.Environ(), asProgram+"=volkit-kube", "KUBECONFIG="+kubeconfig)
 	return cmd
 }
 

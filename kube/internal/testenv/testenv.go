@@ -49,7 +49,8 @@ func Start(t testing.TB) *rest.Config {
 }
 
 // Env is Start for a test that needs more of the server, such as other users.
-func Env(t testing.TB) *envtest.Environment {
+// Only the call that starts the server can adjust it.
+func Env(t testing.TB, adjust ...func(*envtest.APIServer)) *envtest.Environment {
 	t.Helper()
 	if os.Getenv("KUBEBUILDER_ASSETS") == "" {
 		mounttest.Skip(t, "needs kube-apiserver and etcd: run `micromamba create -p DIR -c conda-forge kubernetes-server=1.34 etcd`, "+
@@ -66,6 +67,9 @@ func Env(t testing.TB) *envtest.Environment {
 			ControlPlaneStopTimeout:  time.Minute,
 		}
 		env.ControlPlane.GetAPIServer().Configure().Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none")
+		for _, change := range adjust {
+			change(env.ControlPlane.GetAPIServer())
+		}
 		_, errStart = env.Start()
 	})
 	require.NoError(t, errStart)
