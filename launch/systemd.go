@@ -121,13 +121,18 @@ func Start(ctx context.Context, client *node.Client, req StartRequest) (node.Dri
 	if err == nil {
 		return status, nil
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reportTimeout)
 	defer cancel()
+	failure := fmt.Errorf("driver %q %w; its last output, from journalctl -u %s:\n%s", p.Name, err, unit, lastOutput(ctx, p, began))
 	if errors.Is(err, errExited) {
-		_, _ = systemctl(ctx, "disable", "--now", unit) // or it would try every two seconds for good
+		_, err := systemctl(ctx, "disable", "--now", "--no-reload", unit) // or it would try every two seconds for good
+		return status, errors.Join(failure, err)
 	}
-	return status, fmt.Errorf("driver %q %w; its last output, from journalctl -u %s:\n%s", p.Name, err, unit, lastOutput(ctx, p, began))
+	return status, failure
 }
+
+// reportTimeout bounds what follows a failure, for which the caller's own time may have run out.
+const reportTimeout = 2 * time.Minute
 
 var errExited = errors.New("has exited, and its unit is disabled")
 
@@ -160,8 +165,11 @@ func awaitReady(ctx context.Context, client *node.Client, p node.AddedProcess) (
 
 func lastOutput(ctx context.Context, p node.AddedProcess, since time.Time) string {
 	_ = exec.CommandContext(ctx, "journalctl", "--sync").Run()
-	args := []string{"--unit", Unit(p), "--since", fmt.Sprint("@", since.Unix()), "--lines", "20", "--output", "cat", "--no-pager", "--quiet"}
-	out, _ := exec.CommandContext(ctx, "journalctl", args...).CombinedOutput() //nolint:gosec // The name is ours.
+	args := []string{"--unit", Unit(p), "--since", fmt.Sprint("@", since.Unix()), "--lines", "20", "--output", "cat", "--merge", "--no-pager", "--quiet"}
+	out, err := exec.CommandContext(ctx, "journalctl", args...).CombinedOutput() //nolint:gosec // The name is ours.
+	if err != nil {
+		out = fmt.Appendf(out, "(journalctl: %v)", err)
+	}
 	environment, _ := readEnvFile(p.EnvFile)
 	secret := volume.Secret{}
 	for _, entry := range environment {
