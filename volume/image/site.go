@@ -200,6 +200,10 @@ func (s *store) settle(ctx context.Context, dir string) (site, error) {
 			return site{}, err
 		}
 		at.MountPoint = location.MountPoint
+		// A record that outlasts its container would lead to images that have not.
+		if own, _ := locator.Locate(ctx, s.Dir); location.FSType == "overlay" && own.FSType != "overlay" {
+			return site{}, verdict.Invalidf("the class's dir %q is in a container's own filesystem, and would be lost with it: mount a directory of the host there", dir)
+		}
 	}
 	if err := os.MkdirAll(at.Base, 0o700); err != nil {
 		return site{}, fmt.Errorf("the class's dir must be a directory that can be written: %w", err)

@@ -370,3 +370,23 @@ func TestTheFirstFormatOfAnImagesPlaceStillOpens(t *testing.T) {
 	_, err = p.FindVolume(t.Context(), volume.FindVolumeRequest{Spec: image.Spec(images[0].Handle, image.Options{})})
 	assert.ErrorContains(t, err, "/mnt/absent/volumes/volkit-abcdefghijkl")
 }
+
+// inContainer is a kernel on which only the plugin's directory comes from the host.
+type inContainer struct {
+	mount.Disks
+	fromHost string
+}
+
+func (c inContainer) Locate(_ context.Context, path string) (mount.Location, error) {
+	if path == c.fromHost {
+		return mount.Location{Path: path, MountPoint: path, FSType: "ext4"}, nil
+	}
+	return mount.Location{Path: path, MountPoint: "/", FSType: "overlay"}, nil
+}
+
+func TestADirInAContainersOwnFilesystemIsRefused(t *testing.T) {
+	r := newRig(t)
+	r.restart(inContainer{r.disks, r.dir})
+	_, err := r.tryIn("far", parameters{image.ParameterDir: r.mkdir()}, "data", template("block", 0), volume.Source{})
+	r.ErrorContains(err, "would be lost")
+}
