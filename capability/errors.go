@@ -3,6 +3,7 @@ package capability
 import (
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // Causes that callers can test for with errors.Is. A No gives errors.ErrUnsupported.
@@ -20,7 +21,7 @@ var (
 func (a Answer) Err() error {
 	switch {
 	case a.Verdict == No:
-		return fmt.Errorf("%w: %s", errors.ErrUnsupported, a.Reason)
+		return fmt.Errorf("%w: %s", errors.ErrUnsupported, strings.Replace(a.Reason, errors.ErrUnsupported.Error()+": ", "", 1))
 	case a.Unreachable:
 		return fmt.Errorf("%w: %s", ErrUnreachable, a.Reason)
 	}

@@ -35,8 +35,8 @@ func Example() {
 	fmt.Println(answer)
 	fmt.Println(errors.Is(answer.Err(), errors.ErrUnsupported))
 	// Output:
-	// no: class "host" does not allow expansion: set allowVolumeExpansion: true on it
-	// no: plugin "volkit/hostpath" does not implement volume.Provisioner: use a plugin that does
+	// no: class "host" does not allow expansion: set allowVolumeExpansion: true on it, if its driver can expand
+	// no: plugin "volkit/hostpath" does not offer create: use a plugin that does
 	// true
 }
 

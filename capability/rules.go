@@ -40,16 +40,16 @@ func (x *index) rulesOf(c StorageClass) *rules {
 	}
 	r.fsType = v.FSType
 	if !c.AllowVolumeExpansion {
-		r.refuse("does not allow expansion: set allowVolumeExpansion: true on it", Expand)
+		r.refuse("does not allow expansion: set allowVolumeExpansion: true on it, if its driver can expand", Expand)
 	}
 	r.obeySwitch(c.Annotations, allowClone, Clone)
 	r.obeySwitch(c.Annotations, allowSnapshot, Snapshot, GroupSnapshot)
 	r.obeyModes(c.Annotations)
 	if x.snapshots.byDriver[r.driver] == nil {
-		r.refuse(fmt.Sprintf("has no snapshot class for its driver: add a VolumeSnapshotClass with driver %q", r.driver), Snapshot)
+		r.refuse(fmt.Sprintf("has no snapshot class for its driver: add a VolumeSnapshotClass with driver %q, if that takes snapshots", r.driver), Snapshot)
 	}
 	if x.groups.byDriver[r.driver] == nil {
-		r.refuse(fmt.Sprintf("has no group snapshot class for its driver: add a VolumeGroupSnapshotClass with driver %q", r.driver), GroupSnapshot)
+		r.refuse(fmt.Sprintf("has no group snapshot class for its driver: add a VolumeGroupSnapshotClass with driver %q, if that takes group snapshots", r.driver), GroupSnapshot)
 	}
 	for f, base := range needs {
 		if a, ok := r.refused[base]; ok {

@@ -220,3 +220,9 @@ func TestEveryQueryAgreesAndDependentsFollow(t *testing.T) {
 		}
 	}
 }
+
+func TestARefusalNamesItsCauseOnce(t *testing.T) {
+	err := capability.Answer{Verdict: capability.No, Reason: "unsupported operation: it needs CAP_SYS_RESOURCE"}.Err()
+	assert.EqualError(t, err, "unsupported operation: it needs CAP_SYS_RESOURCE")
+	assert.ErrorIs(t, err, errors.ErrUnsupported)
+}

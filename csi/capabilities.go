@@ -157,7 +157,7 @@ func (o *offer) answers(skipAttach bool) map[capability.Feature]capability.Answe
 	}
 	if skipAttach {
 		all[capability.Attach] = capability.Answer{Verdict: capability.No,
-			Reason: "the driver's settings have SkipAttach (attachRequired: false); without it, PUBLISH_UNPUBLISH_VOLUME decides"}
+			Reason: "the driver's settings say attachRequired: false; without it, PUBLISH_UNPUBLISH_VOLUME decides"}
 	}
 
 	// No access mode is marked Unreachable: asking could never give a no, so it must not hold up a call.

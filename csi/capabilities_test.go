@@ -185,7 +185,7 @@ func TestServiceThatCannotBeAskedLeavesItsFeaturesUnreachable(t *testing.T) {
 	answers(t, sidecar)
 	assert.Equal(t, asked, r.Count("NodeGetCapabilities"))
 
-	for reason, opts := range map[string][]csi.Option{"csi.WithController": nil, "absent.sock": {csi.WithController(absent)}} {
+	for reason, opts := range map[string][]csi.Option{"--csi-controller": nil, "absent.sock": {csi.WithController(absent)}} {
 		r.plugin = newPlugin(t, r.Name(), r.Endpoint(), opts...)
 		all := answers(t, r.plugin)
 		assert.ElementsMatch(t, ofController, unreachable(all))

@@ -90,11 +90,11 @@ func (p *Plugin) withAttach(ctx context.Context, step func(*session, controllerC
 		caps, err := s.controllerCaps(ctx)
 		switch {
 		case errors.Is(err, errElsewhere) && p.controller != p.node:
-			return invalid("%q serves no controller: give csi.WithController the controller's socket", s.link.endpoint)
+			return invalid("%q serves no controller: give the socket that does (to the command, as --csi-controller)", s.link.endpoint)
 		case errors.Is(err, errElsewhere):
 			return invalid("cannot tell whether %q attaches volumes, as %q does not serve its controller: "+
-				"name the controller's socket with csi.WithController, attach elsewhere and pass the attachment in, "+
-				"or set SkipAttach with csi.WithSettings if the driver needs no attach", p.name, s.link.endpoint)
+				"give the controller's socket too (to the command, as --csi-controller), attach elsewhere and pass the attachment in, "+
+				"or put attachRequired: false in its settings if the driver needs no attach", p.name, s.link.endpoint)
 		case err == nil && caps.lacks(capability.Attach) == "":
 			return step(s, caps)
 		}

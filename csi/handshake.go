@@ -42,7 +42,7 @@ type nodeInfo struct {
 }
 
 // errElsewhere marks a controller that the socket does not serve, and that may thus offer anything.
-var errElsewhere = errors.New("the socket does not serve the driver's controller: give csi.WithController the one that does")
+var errElsewhere = errors.New("the socket does not serve the driver's controller: give the one that does too (to the command, as --csi-controller)")
 
 // Sets of capabilities, in which duplicate, retired and unknown values do no harm.
 type (

@@ -46,7 +46,7 @@ func (p *Plugin) control(ctx context.Context, method string, f capability.Featur
 func (p *Plugin) checkSpec(spec *volume.Spec) error {
 	err := p.checkNewSpec(spec)
 	if err == nil && spec.Handle == "" {
-		return invalid("the spec has no handle: set Handle to the driver's id for the volume")
+		return invalid("the spec has no handle: give the driver's id for the volume")
 	}
 	return err
 }

@@ -63,11 +63,11 @@ func (p *Plugin) Describe(spec *volume.Spec) (volume.Traits, error) {
 func checkLifecycle(spec *volume.Spec, settings volume.DriverSettings) error {
 	switch {
 	case spec.Ephemeral && !settings.Ephemeral:
-		return invalid("driver %q is not known to take inline volumes: if it does, set Ephemeral in its settings (volumeLifecycleModes)", spec.Driver)
+		return invalid("driver %q is not known to take inline volumes: if it does, list Ephemeral among the volumeLifecycleModes of its settings", spec.Driver)
 	case spec.Ephemeral && spec.Block:
 		return invalid("an inline volume cannot be a block device: create a volume instead")
 	case !spec.Ephemeral && settings.NoPersistent:
-		return invalid("driver %q takes only inline volumes, by its settings (volumeLifecycleModes): set Ephemeral in the spec", spec.Driver)
+		return invalid("driver %q takes only inline volumes, by its settings (volumeLifecycleModes): ask for an ephemeral volume", spec.Driver)
 	}
 	return nil
 }
@@ -83,7 +83,7 @@ func keepsOwnership(spec *volume.Spec, policy volume.FSGroupPolicy) (bool, error
 	case "", volume.FSGroupReadWriteOnceWithFSType:
 		return never || spec.FSType == "" || spec.AccessMode == volume.ReadWriteMany && !spec.Ephemeral, nil
 	}
-	return false, invalid("the FSGroupPolicy of driver %q is %.64q: use %s, %s or %s",
+	return false, invalid("the fsGroupPolicy of driver %q is %.64q: use %s, %s or %s",
 		spec.Driver, policy, volume.FSGroupReadWriteOnceWithFSType, volume.FSGroupFile, volume.FSGroupNone)
 }
 

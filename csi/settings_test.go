@@ -58,7 +58,7 @@ func TestTraitsFollowSettings(t *testing.T) {
 			want:     volume.Traits{KeepOwnership: true, SELinuxMount: true, Republish: true, TokenRequests: tokens},
 		},
 		{settings: settings{Ephemeral: true}, spec: volume.Spec{Ephemeral: true, FSType: "ext4"}, want: volume.Traits{Ephemeral: true}},
-		{settings: settings{FSGroupPolicy: "file"}, refusal: "FSGroupPolicy"},
+		{settings: settings{FSGroupPolicy: "file"}, refusal: "fsGroupPolicy"},
 		{spec: volume.Spec{Ephemeral: true}, refusal: "not known to take inline"},
 		{settings: settings{Ephemeral: true}, spec: volume.Spec{Ephemeral: true, Block: true}, refusal: "block"},
 		{settings: settings{Ephemeral: true, NoPersistent: true}, refusal: "only inline"},

@@ -217,7 +217,7 @@ func TestAttachIsNeverGuessed(t *testing.T) {
 	_, err := r.plugin.CanAttach(t.Context(), r.spec)
 	for _, err := range []error{err, r.step(t.Context(), attach), r.step(t.Context(), detach)} {
 		requireNoEffect(t, err, volume.ErrInvalid)
-		for _, wayOut := range []string{"WithController", "pass the attachment", "SkipAttach"} {
+		for _, wayOut := range []string{"--csi-controller", "pass the attachment", "attachRequired"} {
 			assert.ErrorContains(t, err, wayOut)
 		}
 	}

@@ -116,7 +116,7 @@ func (op *operation) fetchTokens(ctx context.Context, workload volume.WorkloadIn
 		return nil, nil
 	}
 	if op.cfg.Tokens == nil {
-		return nil, verdict.Invalidf("the driver needs tokens for each workload, and Config.Tokens is not set")
+		return nil, verdict.Invalidf("the driver needs tokens for each workload, and this program issues none: if the driver can do without, take tokenRequests out of its settings")
 	}
 	tokens := map[string]volume.Token{}
 	for _, req := range requests {

@@ -45,6 +45,8 @@ type Asset struct {
 	State State  `json:"state"`
 	Error string `json:"error,omitempty"`
 	Stuck bool   `json:"stuck,omitempty"`
+	// Waiting is that of VolumeStatus.
+	Waiting bool `json:"waiting,omitempty"`
 	// Progress is that of a copy which is running, where the plugin can tell. Only Manager.Asset sets it.
 	Progress volume.Progress `json:"progress,omitzero"`
 	// Members are a group's snapshots, in the order of its volumes. Each can be restored by its name.
@@ -121,6 +123,7 @@ func describeAsset(a *record.Asset) Asset {
 		State:     State(a.Phase),
 		Error:     a.Retry.String(),
 		Stuck:     a.Retry.IsStuck(),
+		Waiting:   a.Retry.IsWaiting(),
 	}
 	switch {
 	case a.Phase == record.Damaged:

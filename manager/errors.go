@@ -19,7 +19,7 @@ var (
 	// ErrDamaged means that the state file, or one volume's record in it, is missing or unreadable.
 	ErrDamaged = store.ErrDamaged
 	// ErrNeedsRebuild comes with ErrDamaged when the state file as a whole is lost, and Config.Rebuild is the way back.
-	ErrNeedsRebuild = errors.New("open once with Rebuild")
+	ErrNeedsRebuild = errors.New("rebuild the state once")
 	// ErrVersion means that the state file has a later format. It is left untouched.
 	ErrVersion = store.ErrVersion
 	// ErrNotMounted means that a plugin reported success and the kernel does not show the volume.

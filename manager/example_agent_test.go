@@ -68,6 +68,6 @@ func ExampleManager_Create() {
 	_, _ = m.Close(), os.RemoveAll(root)
 	// Output:
 	// volkit/fake 1048576
-	// no: class "fixed" does not allow expansion: set allowVolumeExpansion: true on it <nil>
+	// no: class "fixed" does not allow expansion: set allowVolumeExpansion: true on it, if its driver can expand <nil>
 	// <nil>
 }

@@ -163,7 +163,7 @@ func TestWorkloadInformationAndTokensAreRefreshedByRepublishing(t *testing.T) {
 		}))
 		req := manager.Request{Workload: "a", Name: "data", Spec: r.volume("v"), WorkloadInfo: volume.WorkloadInfo{Namespace: "team"}}
 		_, err := r.Acquire(t.Context(), req)
-		assert.ErrorContains(t, err, "Config.Tokens")
+		assert.ErrorContains(t, err, "this program issues none")
 		issued := 0
 		r.cfg.Tokens = func(_ context.Context, w volume.WorkloadInfo, req volume.TokenRequest) (volume.Token, error) {
 			issued++

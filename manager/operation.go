@@ -33,6 +33,8 @@ type operation struct {
 
 	// remounted lists the holders whose path has been mounted anew, until ensureMounted announces them.
 	remounted []*holder
+	// taken names the plugin's steps that have succeeded.
+	taken []string
 	// report and abandoned are what Reconcile and Prune tell their caller. The latter is a detach that was given up.
 	report    Report
 	abandoned error
@@ -121,7 +123,11 @@ func (op *operation) stagingPath() string {
 
 // callPlugin calls the plugin on behalf of h, or of the volume if h is nil.
 func (op *operation) callPlugin(name string, h *holder, secret volume.SecretRef, f plugincall.Func) error {
-	return op.call(op.describeStep(name, h), secret, f)
+	err := op.call(op.describeStep(name, h), secret, f)
+	if err == nil {
+		op.taken = append(op.taken, name)
+	}
+	return err
 }
 
 // can asks the plugin whether the volume needs a step.

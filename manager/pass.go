@@ -24,6 +24,8 @@ type Report struct {
 	Released []Holder `json:"released,omitempty"`
 	// Deleted names the volumes that have gone with their workloads.
 	Deleted []string `json:"deleted,omitempty"`
+	// Finished lists the other work that was owed, and is done.
+	Finished []Finished `json:"finished,omitempty"`
 	// Remaining lists the volumes that still need work.
 	Remaining []VolumeStatus `json:"remaining,omitempty"`
 	// Unfinished lists the assets that are not ready.
@@ -121,6 +123,8 @@ func (p *pass) visitExpired(ctx context.Context, a *asset) {
 	}
 	if deleted && rec.Replaces == "" {
 		p.add(Report{Deleted: []string{rec.Name}})
+	} else if deleted {
+		p.add(Report{Finished: rec.finished()})
 	}
 }
 
@@ -160,6 +164,9 @@ func (p *pass) visitVolume(ctx context.Context, v *volumeEntry, work func(*opera
 	usage := p.m.volumes.readVolume(v).usage
 	err := p.m.runOperation(t, v, func(op *operation) error {
 		err := work(op)
+		if err == nil {
+			op.report.Finished = op.finished()
+		}
 		p.add(op.report)
 		return cmp.Or(err, op.abandoned)
 	})
@@ -173,9 +180,13 @@ func (p *pass) visitAsset(ctx context.Context, a *asset) {
 	if t == nil {
 		return
 	}
-	if err := p.m.provisioner.runOperation(t, a, false); err != nil {
-		p.fail(fmt.Errorf("%s %q: %w", a.Plugin, p.m.assets.read(a).Name, err))
+	err := p.m.provisioner.runOperation(t, a, false)
+	rec := p.m.assets.read(a)
+	if err != nil {
+		p.fail(fmt.Errorf("%s %q: %w", a.Plugin, rec.Name, err))
+		return
 	}
+	p.add(Report{Finished: rec.finished()})
 }
 
 func (p *pass) add(r Report) {
@@ -184,6 +195,7 @@ func (p *pass) add(r Report) {
 	p.report.Repaired = append(p.report.Repaired, r.Repaired...)
 	p.report.Released = append(p.report.Released, r.Released...)
 	p.report.Deleted = append(p.report.Deleted, r.Deleted...)
+	p.report.Finished = append(p.report.Finished, r.Finished...)
 	p.report.Leftovers = append(p.report.Leftovers, r.Leftovers...)
 }
 
@@ -243,6 +255,7 @@ func (p *pass) finish(ctx context.Context, op string) (Report, error) {
 		Repaired:   slices.SortedFunc(slices.Values(p.report.Repaired), compareHolders),
 		Released:   slices.SortedFunc(slices.Values(p.report.Released), compareHolders),
 		Deleted:    slices.Sorted(slices.Values(p.report.Deleted)),
+		Finished:   slices.SortedFunc(slices.Values(p.report.Finished), compareFinished),
 		Leftovers:  slices.Sorted(slices.Values(p.report.Leftovers)),
 		Unfinished: p.m.assets.list(func(a *asset) bool { return a.Phase != record.Ready && a.callers == 0 }),
 		Remaining: p.m.volumeStatuses(nil, func(v *volumeEntry) bool {

@@ -29,6 +29,7 @@ func (m *Manager) Reconcile(ctx context.Context) (Report, error) {
 func (m *Manager) reconcileVolume(op *operation) error {
 	v := op.volume
 	now := m.cfg.now()
+	op.clearSuspicion()
 	m.volumes.releaseExpired(v, now.Add(-m.cfg.GracePeriod))
 	errs := []error{teardown{op}.finishReleases()}
 	if op.usage.Plugin != "" { // otherwise the record is lost, and only an Acquire can say what to mount

@@ -9,6 +9,7 @@ import (
 	"github.com/volkit/volkit/manager/internal/kernel"
 	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/registry"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -47,7 +48,7 @@ func (op *operation) repair(h *holder, err error) error {
 			return err
 		}
 		err = op.takeSteps(h)
-		if err == nil {
+		if isOwnOutcome(err) {
 			op.bringBack(sharing, h)
 		}
 		if !needsRepair(err) {
@@ -67,14 +68,30 @@ func (op *operation) repair(h *holder, err error) error {
 	if err := op.unpublishForRepair(all...); err != nil {
 		return err
 	}
-	if err := (teardown{op}).unstage(h); err != nil {
+	if err := op.undoPastDeadMount(op.volume.Staging, func() error { return teardown{op}.unstage(h) }); err != nil {
 		return err
 	}
-	if err := op.takeSteps(h); err != nil {
+	err = op.takeSteps(h)
+	if isOwnOutcome(err) {
+		op.bringBack(all, h)
+	}
+	return err
+}
+
+// isOwnOutcome reports whether the result of one holder's steps leaves the others free to take theirs.
+func isOwnOutcome(err error) bool { return err == nil || errors.Is(err, mount.ErrBusy) }
+
+// undoPastDeadMount runs undo, and again if a dead mount at path was in its way. A process that has its working directory
+// there may stay for ever, and has nothing left to lose. While the driver is away the mount stays, as a bare path would take writes.
+func (op *operation) undoPastDeadMount(path string, undo func() error) error {
+	err := undo()
+	if err == nil || noAnswer(err) || errors.Is(err, registry.ErrNoPluginMatched) {
 		return err
 	}
-	op.bringBack(all, h)
-	return nil
+	if detached := op.root.DetachDead(path); !detached {
+		return err
+	}
+	return undo()
 }
 
 // bringBack mounts the ready holders again that were unpublished for the repair of h.
@@ -128,14 +145,31 @@ func (op *operation) unpublishForRepair(holders ...*holder) error {
 		return err
 	}
 	for _, h := range holders {
-		if err := (forking{op}).takeDown(h); err != nil {
+		if err := op.removeOwnMounts(h); err != nil {
 			return err
 		}
-		if err := (teardown{op}).unpublish(h); err != nil {
+		if err := op.undoPastDeadMount(h.Target, func() error { return teardown{op}.unpublishFromPlugin(h) }); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// removeOwnMounts takes down what the manager has mounted over h's target.
+func (op *operation) removeOwnMounts(h *holder) error {
+	if !isFork(h) {
+		return op.undoPastDeadMount(h.ViewPath, func() error { return teardown{op}.removeView(h) })
+	}
+	// A fork that is in use cannot be detached, as the next overlay would share its upper directory.
+	// It does not keep the target busy, so it stays as it is, and only its own repair has to wait.
+	err := forking{op}.takeDown(h)
+	if errors.Is(err, mount.ErrBusy) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return teardown{op}.removeView(h)
 }
 
 // mountOver runs cover, which mounts on one of h's paths. What a workload has written to the bare path is kept and reported.

@@ -80,6 +80,8 @@ type Mount struct {
 	Relabel bool `json:"relabel,omitempty"`
 	// GroupIgnored says why the request's FSGroup was not applied, and what to do about it.
 	GroupIgnored string `json:"groupIgnored,omitempty"`
+	// SecretWarning says that a repair would lack a secret that came with this call. Only package node sets it.
+	SecretWarning string `json:"secretWarning,omitempty"`
 }
 
 // Holder identifies one use of a volume by a workload.
@@ -192,7 +194,7 @@ func (e *env) identify(spec *volume.Spec) (key string, usage *record.Usage, err 
 	case spec.Ephemeral:
 		return "", nil, verdict.Refusef(errors.ErrUnsupported, "plugin %q has no inline ephemeral volumes", name)
 	case handle == "":
-		return "", nil, verdict.Invalidf("the spec has no handle: set Handle to the volume's name in driver %q", spec.Driver)
+		return "", nil, verdict.Invalidf("the spec has no handle: give the volume's name in driver %q", spec.Driver)
 	default:
 		key = record.VolumeKey(name, handle)
 	}

@@ -11,6 +11,7 @@ const minPause = 200 * time.Millisecond
 // Run reconciles in the background until ctx ends or the manager closes. It checks every volume
 // at once and then every interval (a minute if zero or less). In between it sleeps, unless a teardown
 // or repair is owed: those it retries with a jittered backoff of up to two minutes.
+// When the registry announces a plugin, as it does for each that is registered, it takes up that one's volumes at once.
 // What it finds goes to Events, Status and the log.
 //
 // After a reboot, call Prune first, or Run mounts again for workloads that are gone.
@@ -22,6 +23,8 @@ func (m *Manager) Run(ctx context.Context, interval time.Duration) {
 	defer cancel()
 	stop := context.AfterFunc(m.lifetime, cancel)
 	defer stop()
+	stopListening := m.plugins.OnAnnounce(comeback{m}.announced)
+	defer stopListening()
 
 	var nextCheck time.Time
 	for ctx.Err() == nil {
@@ -29,12 +32,12 @@ func (m *Manager) Run(ctx context.Context, interval time.Duration) {
 		p := newPass(m, minPause)
 		now := m.cfg.now()
 		if now.Before(nextCheck) {
-			p.reconcile(ctx, func(s schedule) bool { return !s.busy && s.isDue(now) })
+			p.reconcile(ctx, func(s schedule) bool { return !s.busy && (s.suspect || s.isDue(now)) })
 		} else {
 			nextCheck = now.Add(interval)
 			p.checkDrivers(ctx)
 			p.sweepOrphans(ctx, false)
-			p.reconcile(ctx, func(s schedule) bool { return !s.busy && !s.isBackingOff(now) })
+			p.reconcile(ctx, func(s schedule) bool { return !s.busy && (s.suspect || !s.isBackingOff(now)) })
 		}
 		p.startDeletes(ctx, func(s schedule) bool { return s.isDue(now) })
 
@@ -51,6 +54,9 @@ func (p *pass) nextDue(latest time.Time) time.Time {
 	note := func(s schedule) {
 		if s.needed {
 			next.need(s.at)
+		}
+		if s.suspect {
+			next.need(time.Time{})
 		}
 	}
 	m.volumes.each(func(v *volumeEntry) { note(v.scheduleLocked(m.cfg.GracePeriod)) })

@@ -14,6 +14,8 @@ type schedule struct {
 	failing bool
 	// busy says that a call or an operation is at work on it.
 	busy bool
+	// suspect says that a volume is worth a check now, whatever else holds.
+	suspect bool
 	// expires says that the work is to delete an asset, and inGrace that a rollback may want it until at.
 	expires, inGrace bool
 }
@@ -30,7 +32,7 @@ func (s schedule) isDue(now time.Time) bool        { return s.needed && !s.at.Af
 func (s schedule) isBackingOff(now time.Time) bool { return s.needed && s.failing && s.at.After(now) }
 
 func (v *volumeEntry) scheduleLocked(grace time.Duration) schedule {
-	s := schedule{busy: v.pins > 0, failing: v.Retry != nil}
+	s := schedule{busy: v.pins > 0, failing: v.Retry != nil, suspect: v.suspect && hasRecord(v)}
 	if v.canGrowLocked() {
 		s.need(v.Size.Retry.RetryAt())
 	}

@@ -126,7 +126,7 @@ func TestALostStateFileUnmountsNothingAndHasAWayBack(t *testing.T) {
 					_, err = manager.Open(r.cfg)
 					require.ErrorIs(t, err, manager.ErrDamaged)
 					assert.ErrorIs(t, err, manager.ErrNeedsRebuild)
-					assert.ErrorContains(t, err, "Rebuild")
+					assert.ErrorContains(t, err, "rebuild the state")
 				}
 				r.cfg.Rebuild = true
 				r.reopen()

@@ -7,6 +7,7 @@ import (
 	"github.com/volkit/volkit/manager/internal/kernel"
 	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/manager/internal/retry"
+	"github.com/volkit/volkit/volume"
 )
 
 // State is the condition of a holder, a volume or an asset.
@@ -58,6 +59,12 @@ type VolumeStatus struct {
 	Error string `json:"error,omitempty"`
 	// Stuck says that retries alone are unlikely to help.
 	Stuck bool `json:"stuck,omitempty"`
+	// Waiting says that all that has failed did so for want of the driver, or of its disk. That mends once they are back, even if it is Stuck.
+	Waiting bool `json:"waiting,omitempty"`
+	// Growing says that an expansion is owed.
+	Growing bool `json:"growing,omitempty"`
+	// Secrets names those that mounting it again needs.
+	Secrets []volume.SecretRef `json:"secrets,omitempty"`
 }
 
 // HolderStatus describes one holder.
@@ -68,6 +75,8 @@ type HolderStatus struct {
 	State State  `json:"state"`
 	Error string `json:"error,omitempty"`
 	Stuck bool   `json:"stuck,omitempty"`
+	// Waiting is that of VolumeStatus.
+	Waiting bool `json:"waiting,omitempty"`
 }
 
 // Status reports from memory what the last checks found. It asks neither
@@ -118,6 +127,7 @@ func (m *Manager) volumeStatuses(faults map[*holder]*retry.State, match func(*vo
 	for i, s := range list {
 		if err := m.driverProblem(s.Driver); err != nil && s.Error == "" {
 			list[i].Error = err.Error()
+			list[i].Waiting = true
 		}
 	}
 	slices.SortFunc(list, compareVolumes)
@@ -144,8 +154,13 @@ func (v *volumeEntry) statusLocked(root kernel.Root, faults map[*holder]*retry.S
 		Name:    v.Usage.Spec.Name,
 		State:   StateReleasing,
 		Holders: make([]HolderStatus, 0, len(v.holders)),
+		Growing: v.canGrowLocked(),
+		Secrets: v.secretsToMountLocked(),
 	}
 	addFailure := func(failure *retry.State) {
+		if failure.String() != "" {
+			s.Waiting = failure.IsWaiting() && (s.Waiting || s.Error == "")
+		}
 		s.Error = cmp.Or(s.Error, failure.String())
 		s.Stuck = s.Stuck || failure.IsStuck()
 	}
@@ -170,10 +185,25 @@ func (v *volumeEntry) statusLocked(root kernel.Root, faults map[*holder]*retry.S
 		s.State = StateDamaged
 		s.Error = errVolumeDamaged.Error()
 		s.Stuck = true
+		s.Waiting = false
 	case v.Down && v.Retry == nil && v.canGrowLocked():
 		s.State = StateExpanding
 	}
 	return s
+}
+
+func (v *volumeEntry) secretsToMountLocked() (refs []volume.SecretRef) {
+	for _, h := range v.holders {
+		if isReleasing(h) {
+			continue
+		}
+		for _, ref := range [...]volume.SecretRef{v.Usage.Spec.Secrets.Attach, v.Usage.Spec.Secrets.Stage, h.Options.Secret} {
+			if ref != (volume.SecretRef{}) && !slices.Contains(refs, ref) {
+				refs = append(refs, ref)
+			}
+		}
+	}
+	return refs
 }
 
 func (h *holder) statusLocked(root kernel.Root, failure *retry.State) HolderStatus {
@@ -184,6 +214,7 @@ func (h *holder) statusLocked(root kernel.Root, failure *retry.State) HolderStat
 		State:    State(h.Phase),
 		Error:    failure.String(),
 		Stuck:    failure.IsStuck(),
+		Waiting:  failure.IsWaiting(),
 	}
 	switch {
 	case failure == nil || !isReady(h):

@@ -49,6 +49,9 @@ type volumeEntry struct {
 	// deletingAs is the name under which the volume is being deleted, or "". It then admits no holder.
 	deletingAs string
 
+	// suspect says that its driver has come back since it was last checked.
+	suspect bool
+
 	// interruptible says that the call in flight builds something, and that its plugin is a volume.Interruptible.
 	interruptible bool
 	lock          oplock.Lock

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"reflect"
 	"sync"
 	"time"
 
@@ -198,7 +197,7 @@ func pluginAs[P volume.VolumePlugin](t *task) (P, error) {
 	plugin, err := t.findPlugin()
 	p, ok := plugin.(P)
 	if err == nil && !ok {
-		err = verdict.Refusef(errors.ErrUnsupported, "plugin %q does not implement %v", t.pluginName, reflect.TypeFor[P]())
+		err = verdict.Refusef(errors.ErrUnsupported, "plugin %q does not offer that: use one that does", t.pluginName)
 	}
 	return p, err
 }

@@ -136,17 +136,27 @@ func (op *operation) forgetUnpublished() {
 
 // unpublish removes h's view, its mount and its mount point. A fork's overlay has gone by then.
 func (op teardown) unpublish(h *holder) error {
-	if h.ViewPath != "" {
-		err := op.changeMounts(func(ctx context.Context, mounter mount.Mounter) error {
-			return view.Remove(ctx, mounter, op.root.Abs(h.ViewPath))
-		})
-		if err != nil {
-			return err
-		}
-		if err := op.letUserGo(h); err != nil {
-			return err
-		}
+	if err := op.removeView(h); err != nil {
+		return err
 	}
+	return op.unpublishFromPlugin(h)
+}
+
+func (op teardown) removeView(h *holder) error {
+	if h.ViewPath == "" {
+		return nil
+	}
+	err := op.changeMounts(func(ctx context.Context, mounter mount.Mounter) error {
+		return view.Remove(ctx, mounter, op.root.Abs(h.ViewPath))
+	})
+	if err != nil {
+		return err
+	}
+	return op.letUserGo(h)
+}
+
+// unpublishFromPlugin is the part of unpublish that concerns h's target.
+func (op teardown) unpublishFromPlugin(h *holder) error {
 	if forking(op).isTargetShared(h) { // the last fork unpublishes
 		op.setStep(h, &h.Publish, record.Step{})
 		op.setStep(h, &h.View, record.Step{})

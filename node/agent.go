@@ -18,8 +18,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"go.uber.org/zap"
 
-	"github.com/volkit/volkit/csi"
-	"github.com/volkit/volkit/csi/prober"
 	"github.com/volkit/volkit/internal/socket"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager/metrics"
@@ -50,7 +48,7 @@ type AgentConfig struct {
 const stopGrace = 2 * time.Second
 
 // Serve makes n the root's agent until ctx ends: it runs the manager's background loop, watches for
-// drivers, and serves clients on "agent.sock" under the root, which only its owner can use.
+// drivers and for changes to Config.Paths, and serves clients on "agent.sock" under the root, which only its owner can use.
 func (n *Node) Serve(ctx context.Context, cfg AgentConfig) error {
 	if cfg.Metrics != nil {
 		defer func() { _ = cfg.Metrics.Close() }()
@@ -96,7 +94,11 @@ func (n *Node) Serve(ctx context.Context, cfg AgentConfig) error {
 	})
 	socketDir := cmp.Or(cfg.SocketDir, filepath.Join(n.cfg.Root, "sockets"))
 	driversKnown := make(chan struct{})
-	parts.Go(func() { stop(n.watch(ctx, socketDir, func() { close(driversKnown) })) })
+	parts.Go(func() { stop(n.found.watch(ctx, socketDir, func() { close(driversKnown) })) })
+	parts.Go(func() { stop(n.followDrivers(ctx)) })
+	if len(n.cfg.Paths) > 0 {
+		parts.Go(func() { stop(n.followFiles(ctx)) })
+	}
 	repairTimeout := cmp.Or(cfg.RepairTimeout, defaultRepairTimeout)
 	repaired := make(chan struct{})
 	parts.Go(func() {
@@ -116,20 +118,6 @@ func (n *Node) Serve(ctx context.Context, cfg AgentConfig) error {
 		return nil
 	}
 	return context.Cause(ctx)
-}
-
-// watch remembers each driver that turns up, so that it is also found when no agent runs.
-// It calls synced when those that were there already have been tried.
-func (n *Node) watch(ctx context.Context, dir string, synced func()) error {
-	remember := func(p volume.VolumePlugin) (func(), error) {
-		found := Driver{Name: p.GetPluginName(), Endpoint: p.(*csi.Plugin).Endpoint()}
-		found.Controller = n.drivers.memory().Drivers[found.Name].Controller
-		if _, err := n.drivers.learn(ctx, []Driver{found}, nil); err != nil {
-			return nil, err
-		}
-		return func() {}, n.refresh()
-	}
-	return prober.New(prober.Config{Dir: dir, Logger: n.log(), Options: n.cfg.DriverOptions}).ProbeAndSync(ctx, remember, synced)
 }
 
 func (n *Node) routes() *http.ServeMux {

@@ -30,6 +30,7 @@ type call struct {
 	sets    []*manifest.Set // the first that defines a name wins
 	given   []Driver
 	silent  error // of drivers that could not tell a query their name
+	source  capability.Source
 	catalog *capability.Catalog
 
 	// processes are those that were added. unremembered are their drivers, if the node does not own the root.
@@ -39,23 +40,23 @@ type call struct {
 
 // begin takes in a call's inputs. Only one that may change the node leaves a trace of them.
 func (n *Node) begin(ctx context.Context, in inputs, changes bool) (context.Context, *call, error) {
-	c := &call{n: n, m: n.manager, sets: []*manifest.Set{n.files}}
+	c := n.ownCall()
 	files, err := manifest.ParseContext(ctx, in.Files...)
 	if err != nil {
 		return nil, nil, err
 	}
 	c.sets = slices.Insert(c.sets, 0, files)
-	var source capability.Source = n.plugins
+	c.source = n.plugins
 	if changes {
 		c.given, err = n.drivers.learn(ctx, in.Drivers, files.Drivers)
 	} else if c.given, err = n.drivers.identify(ctx, in.Drivers); !errors.Is(err, volume.ErrInvalid) {
-		source, c.silent, err = c, err, nil
+		c.source, c.silent, err = c, err, nil
 	}
 	if err != nil {
 		return nil, nil, err
 	}
 	c.meetProcesses(ctx)
-	if c.catalog, err = capability.NewCatalog(source, c.classes()); err != nil {
+	if c.catalog, err = capability.NewCatalog(c.source, c.classes()); err != nil {
 		return nil, nil, verdict.Invalidf("%v", err)
 	}
 	return c.scope(ctx, c.catalog), c, nil

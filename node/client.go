@@ -49,6 +49,7 @@ func (op operation[Req, Res]) send(ctx context.Context, c *Client, req Req) (res
 	bare := c.cfg
 	bare.Drivers = nil
 	bare.Files = nil
+	bare.Paths = nil
 	for {
 		conn, err := c.dial(ctx)
 		if err == nil {
@@ -85,9 +86,11 @@ func pause(ctx context.Context) error {
 // enter makes a node for one call.
 func enter(ctx context.Context, cfg Config, need need) (*Node, error) {
 	n, err := wire(ctx, cfg)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
+	}
+	n.forOneCall = true
+	switch {
 	case need.waitsForRoot():
 		err = n.own()
 	case need == peeks && used(n.cfg.Root):

@@ -31,7 +31,7 @@ const (
 
 // Finding is the result of one of Doctor's checks.
 type Finding struct {
-	// Check is "privileges", "root", "propagation", "disks", "helpers", "socket", "namespace", "engines", "docker", "podman", "state" or "leftovers".
+	// Check is "privileges", "root", "propagation", "disks", "helpers", "socket", "namespace", "engines", "docker", "podman", "files", "secrets", "state" or "leftovers".
 	Check   string `json:"check"`
 	Level   Level  `json:"level"`
 	Message string `json:"message"`
@@ -49,7 +49,8 @@ var doctor = define("doctor", peeks, func(c *call, ctx context.Context, _ struct
 	status, state := c.checkState(ctx)
 	return slices.Concat(
 		[]Finding{checkPrivileges(), c.checkRoot(ctx), propagation},
-		c.checkDisks(ctx), c.checkHelpers(status), c.checkDrivers(ctx, status, propagation), c.checkEngines(ctx), state,
+		c.checkDisks(ctx), c.checkHelpers(status), c.checkDrivers(ctx, status, propagation), c.n.found.check(ctx), c.checkEngines(ctx),
+		c.checkFiles(), c.checkSecrets(ctx, status), state,
 	), ctx.Err()
 })
 
@@ -186,12 +187,12 @@ func (c *call) checkState(ctx context.Context) (s Status, found []Finding) {
 			v.Next = "mend the cause, then run " + c.commandLine("reconcile")
 		}
 		if v.Next != "" {
-			found = append(found, Finding{"state", LevelProblem, fmt.Sprintf("volume %s is %s%s", cmp.Or(v.Name, v.Handle), v.State, hinted(v.Error)), v.Remedy()})
+			found = append(found, Finding{"state", LevelProblem, fmt.Sprintf("volume %s %s%s", cmp.Or(v.Name, v.Handle), v.Condition(), hinted(v.Error)), v.Remedy()})
 		}
 	}
 	for _, a := range s.Assets {
 		if a.Next != "" {
-			found = append(found, Finding{"state", LevelProblem, fmt.Sprintf("%s %s is %s%s", a.Kind, a.Name, a.State, hinted(a.Error)), a.Next})
+			found = append(found, Finding{"state", LevelProblem, fmt.Sprintf("%s %s %s%s", a.Kind, a.Name, a.Condition(), hinted(a.Error)), a.Remedy()})
 		}
 	}
 	if len(found) == 0 {

@@ -57,6 +57,7 @@ type drivers struct {
 	plugins *registry.VolumePluginMgr
 	options []csi.Option
 	known   atomic.Pointer[memory]
+	changed chan struct{} // has a value after each change of known
 
 	mu      sync.Mutex // orders changes
 	removes map[string]func()
@@ -113,6 +114,7 @@ func (d *drivers) load() error {
 func (d *drivers) apply(m memory) error {
 	old := d.memory()
 	d.known.Store(&m)
+	notify(d.changed)
 	for name, driver := range m.Drivers {
 		if old.Drivers[name] == driver {
 			continue

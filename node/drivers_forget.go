@@ -124,6 +124,7 @@ func (d *drivers) forget(name string) error {
 		return volume.Postpone(fmt.Errorf("cannot forget the driver: %w", err))
 	}
 	d.known.Store(&m)
+	notify(d.changed)
 	d.removes[name]()
 	delete(d.removes, name)
 	return nil

@@ -58,12 +58,16 @@ var acquire = define("acquire", owns, func(c *call, ctx context.Context, req Acq
 			return manager.Mount{}, err
 		}
 	}
-	return c.m.Acquire(ctx, manager.Request{
+	mnt, err := c.m.Acquire(ctx, manager.Request{
 		Workload: req.Workload, Name: cmp.Or(req.Name, req.Volume), Spec: req.Spec, ReadOnly: req.ReadOnly, SubPath: req.SubPath, FSGroup: req.FSGroup,
 		SELinuxLabel: req.SELinuxLabel, WorkloadInfo: req.WorkloadInfo, PublishSecret: req.PublishSecret, Attachment: req.Attachment,
 		NoSuid: req.NoSuid, NoDev: req.NoDev, NoExec: req.NoExec, User: req.User, IDMap: req.IDMap,
 		ExcludeWriters: req.ExcludeWriters, Overlay: req.Overlay, OverlaySize: req.OverlaySize,
 	})
+	if err == nil {
+		mnt.SecretWarning = c.secretWarning(ctx, req)
+	}
+	return mnt, err
 })
 
 // ReleaseRequest names a holder or, with no Name, every holder of a workload.
@@ -145,11 +149,36 @@ func (c *Client) Reconcile(ctx context.Context) (manager.Report, error) {
 }
 
 var reconcile = define("reconcile", owns, func(c *call, ctx context.Context, _ struct{}) (manager.Report, error) {
-	swept := errors.Join(c.sweepIfIdle(ctx), c.sweepLeases(ctx))
+	cleared, swept := c.sweepTemporary(ctx)
 	report, err := c.m.Reconcile(ctx)
 	upkeep.Round(ctx, c.n.log(), c.n.images())
-	return report, errors.Join(err, swept)
+	return withCleared(report, cleared), errors.Join(err, swept)
 })
+
+// sweepTemporary removes what a killed verify or lease has left, and reports what has gone.
+func (c *call) sweepTemporary(ctx context.Context) (cleared manager.Report, _ error) {
+	isTemporary := func(name string) bool { return isScratch(name) || isLease(name) }
+	holders := slices.DeleteFunc(c.m.Holders(""), func(h manager.Holder) bool { return !isTemporary(h.Workload) })
+	assets := slices.DeleteFunc(c.m.Status().Assets, func(a manager.Asset) bool { return !isTemporary(a.Name) })
+	err := errors.Join(c.sweepIfIdle(ctx), c.sweepLeases(ctx))
+	for _, h := range holders {
+		if !slices.Contains(c.m.Holders(h.Workload), h) {
+			cleared.Released = append(cleared.Released, h)
+		}
+	}
+	for _, a := range assets {
+		if !c.exists(a.Kind, a.Name) {
+			cleared.Finished = append(cleared.Finished, manager.Finished{Kind: a.Kind, Name: a.Name, Outcome: "deleted"})
+		}
+	}
+	return cleared, err
+}
+
+func withCleared(report, cleared manager.Report) manager.Report {
+	report.Released = append(report.Released, cleared.Released...)
+	report.Finished = append(report.Finished, cleared.Finished...)
+	return report
+}
 
 // PruneRequest says which workloads are alive. Exactly one field is set, so that an empty list releases nothing by accident.
 type PruneRequest struct {
@@ -171,12 +200,12 @@ var prune = define("prune", owns, func(c *call, ctx context.Context, req PruneRe
 	for _, workload := range req.Keep {
 		keep[workload] = true
 	}
-	swept := errors.Join(c.sweepIfIdle(ctx), c.sweepLeases(ctx))
+	cleared, swept := c.sweepTemporary(ctx)
 	inContainer, doubt := c.containerWorkloads()
 	report, err := c.m.Prune(ctx, func(_ context.Context, workload string) (bool, error) {
 		return keep[workload] || strings.HasPrefix(workload, scratchPrefix) || isLease(workload) || inContainer(workload), nil
 	})
-	return report, errors.Join(err, swept, doubt)
+	return withCleared(report, cleared), errors.Join(err, swept, doubt)
 })
 
 // shell quotes a word of a command that a message advises.

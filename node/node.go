@@ -42,6 +42,9 @@ type Config struct {
 	// Files define volumes, classes, secrets and drivers' settings. A client's hold for its
 	// own calls, above the agent's. Of all that, only the settings are remembered.
 	Files []manifest.File
+	// Paths, if set, are those from which manifest.Gather has read all of Files. An agent then reloads them when they change,
+	// as does Client.Reload. Standard input and pipes keep what they gave. A client has no use for them.
+	Paths []string
 }
 
 // Builtins returns a new instance of each built-in plugin.
@@ -54,12 +57,15 @@ type Node struct {
 	cfg     Config
 	plugins *registry.VolumePluginMgr
 	drivers *drivers
-	files   *manifest.Set
+	files   ownFiles
+	found   *discovery
 	given   []Driver         // cfg.Drivers, with their names
 	manager *manager.Manager // nil in a node that only answers queries
 	unowned error            // why it is nil, if the root was wanted
 
-	processesMu sync.Mutex    // orders changes to the records of drivers' processes
+	processesMu sync.Mutex // orders changes to the records of drivers' processes
+	forOneCall  bool       // it is closed after one call of a client
+	refreshing  sync.Mutex
 	verifying   chan struct{} // held while scratch volumes are in use
 }
 
@@ -80,7 +86,7 @@ func Open(ctx context.Context, cfg Config) (*Node, error) {
 		}
 	}
 	if err == nil {
-		n.given, err = n.drivers.learn(ctx, cfg.Drivers, n.files.Drivers)
+		n.given, err = n.drivers.learn(ctx, cfg.Drivers, n.files.current.Load().Drivers)
 	}
 	if err == nil {
 		err = n.refresh()
@@ -102,8 +108,9 @@ func wire(ctx context.Context, cfg Config) (_ *Node, err error) {
 	host := volume.VolumeHost{NodeName: cfg.NodeName, Mounter: cfg.Mounter, Logger: cfg.Logger, Slog: cfg.Slog, Dir: filepath.Join(cfg.Root, "plugins")}.WithDefaults()
 	cfg.NodeName, cfg.Mounter, cfg.Logger = host.NodeName, host.Mounter, host.Logger
 	n := &Node{cfg: cfg, plugins: registry.New(), verifying: make(chan struct{}, 1)}
-	n.drivers = &drivers{file: filepath.Join(cfg.Root, driversFile), plugins: n.plugins, options: cfg.DriverOptions}
-	if n.files, err = manifest.ParseContext(ctx, cfg.Files...); err != nil {
+	n.drivers = &drivers{file: filepath.Join(cfg.Root, driversFile), plugins: n.plugins, options: cfg.DriverOptions, changed: make(chan struct{}, 1)}
+	n.found = &discovery{n: n, settled: make(chan struct{}, 1), casts: map[string]*cast{}}
+	if err := n.files.load(ctx, cfg); err != nil {
 		return nil, err
 	}
 	if err := n.plugins.InitPlugins(append(Builtins(), cfg.Plugins...), host); err != nil {
@@ -132,7 +139,7 @@ func (n *Node) own() error {
 // open opens the root. What it remembers is read only then, as an earlier owner may have changed it.
 func (n *Node) open() (err error) {
 	cfg := n.cfg.Config
-	cfg.Registry, cfg.Plugins, cfg.Secrets = n.plugins, nil, secrets{sets: []*manifest.Set{n.files}, rest: cfg.Secrets}
+	cfg.Registry, cfg.Plugins, cfg.Secrets = n.plugins, nil, ownSecrets{n}
 	if n.manager, err = manager.Open(cfg); err != nil {
 		return err
 	}
@@ -141,6 +148,8 @@ func (n *Node) open() (err error) {
 
 // refresh gives the manager the classes that hold when a call brings none.
 func (n *Node) refresh() error {
+	n.refreshing.Lock() // or older classes could be the last to arrive
+	defer n.refreshing.Unlock()
 	return n.manager.Catalog().Replace(n.ownCall().classes())
 }
 
@@ -153,14 +162,16 @@ func (n *Node) Host() volume.VolumeHost {
 }
 
 // ownCall is a call that brings nothing beyond the node's own files.
-func (n *Node) ownCall() *call { return &call{n: n, m: n.manager, sets: []*manifest.Set{n.files}} }
+func (n *Node) ownCall() *call {
+	return &call{n: n, m: n.manager, sets: []*manifest.Set{n.files.current.Load()}}
+}
 
 // Volume returns the volume that an acquire would find under a name: one that was created here, or that the node's files define. It calls no driver.
 func (n *Node) Volume(name string) (*volume.Spec, error) { return n.ownCall().volume(name) }
 
 // VolumeNames lists, in order, the volumes that were created here and those that the node's files define. It calls no driver.
 func (n *Node) VolumeNames() []string {
-	names := append(n.ownCall().assets(manager.KindVolume), n.files.VolumeNames()...)
+	names := append(n.ownCall().assets(manager.KindVolume), n.files.current.Load().VolumeNames()...)
 	slices.Sort(names)
 	return slices.Compact(names)
 }

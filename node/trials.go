@@ -41,7 +41,15 @@ var trials = []trial{
 	{"expand", capability.Expand, "", "write", func(b *bench) error { return b.expand(2*b.size, false) }},
 	{"expand-online", capability.ExpandOnline, "", "expand", func(b *bench) error { return b.expand(3*b.size, true) }},
 	{"block", capability.Block, "", "create", (*bench).block},
+	{"ReadOnlyMany", volume.ReadOnlyMany.Feature(), "", "write", (*bench).readOnlyMany},
+	{"ReadWriteMany", volume.ReadWriteMany.Feature(), "", "write", (*bench).readWriteMany},
+	{"durability", "", capability.Unknown, "", func(*bench) error { return errDurability }},
 }
+
+const (
+	errDurability = unseenError("verify cannot prove that data survives a power cut, or the loss of a disk or a server: what it reads back may come from a cache")
+	oneNodeOnly   = "with two holders on one node; a second node was not tried"
+)
 
 // lieError is what a driver did although it said OK. unseenError is why there is no telling.
 type (
@@ -59,6 +67,8 @@ type bench struct {
 	class  string
 	size   int64
 	passed map[string]bool
+	caveat string // what the present trial has to add to a pass
+	noRoom error  // of the last trial that lacked it
 
 	source           *volume.Spec
 	mark, markAtSnap string // what was last written to source
@@ -132,6 +142,7 @@ func (b *bench) holds(spec *volume.Spec, mark, otherwise string) error {
 func (b *bench) create() (err error) {
 	if b.source, err = b.make("source", manager.CreateRequest{}); err == nil {
 		b.size = max(b.size, b.source.Capacity) // drivers round up, and an expansion must ask for more than that
+		b.caveat = "with volumes of " + quantity.Format(b.size)
 	}
 	return err
 }
@@ -295,4 +306,49 @@ func (b *bench) block() error {
 		return err
 	}
 	return b.holds(spec, mark, "what was written to the device is gone at the next acquire")
+}
+
+// readOnlyMany uses the source in that mode, as a volume that is made in it can never get any data.
+func (b *bench) readOnlyMany() error {
+	b.caveat = oneNodeOnly
+	spec := b.source.Clone()
+	spec.AccessMode = volume.ReadOnlyMany
+	for _, who := range []string{"reader", "other"} {
+		mnt, err := b.hold(who, spec, false)
+		if err != nil {
+			return err
+		}
+		if err := shows(mnt, b.mark, "a reader does not see the data"); err != nil {
+			return err
+		}
+		if mark, err := stamp(mnt); err == nil {
+			b.mark = mark
+			return lieError("a reader can write")
+		}
+	}
+	return nil
+}
+
+func (b *bench) readWriteMany() error {
+	b.caveat = oneNodeOnly
+	spec, err := b.make("shared", manager.CreateRequest{AccessMode: volume.ReadWriteMany})
+	if err != nil {
+		return err
+	}
+	var mounts [2]manager.Mount
+	for i, who := range []string{"writer", "other"} {
+		if mounts[i], err = b.hold(who, spec, false); err != nil {
+			return err
+		}
+	}
+	for i, writer := range mounts {
+		mark, err := stamp(writer)
+		if err != nil {
+			return err
+		}
+		if err := shows(mounts[1-i], mark, "one writer does not see what the other writes"); err != nil {
+			return err
+		}
+	}
+	return nil
 }

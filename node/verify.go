@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/quantity"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/volume"
@@ -17,7 +18,8 @@ import (
 // VerifyRequest names the class to try, or for "" the default one.
 type VerifyRequest struct {
 	Class string `json:"class,omitempty"`
-	// Size is that of the scratch volumes, in bytes; one grows to three times that. The default is 1 GiB.
+	// Size is that of the scratch volumes, in bytes; one grows to three times that. The default is 1 GiB,
+	// or as much as the class has room for.
 	Size int64 `json:"size,omitempty"`
 }
 
@@ -40,9 +42,13 @@ func (c *Client) Verify(ctx context.Context, req VerifyRequest) ([]Trial, error)
 }
 
 const (
-	scratchPrefix = "volkit-verify-"
-	sweepTimeout  = time.Minute
-	maxScratch    = 1 << 50
+	scratchPrefix  = "volkit-verify-"
+	sweepTimeout   = time.Minute
+	maxScratch     = 1 << 50
+	defaultScratch = 1 << 30
+	minScratch     = 16 << 20
+	// scratchAtOnce is how many times their size the scratch volumes and the snapshot take together, at most.
+	scratchAtOnce = 8
 )
 
 func checkUnreserved(name string) error {
@@ -90,16 +96,32 @@ var verify = define("verify", owns, func(c *call, ctx context.Context, req Verif
 		defer cancel()
 		err = errors.Join(err, c.sweep(ctx))
 	}()
-	b := &bench{call: c, ctx: ctx, class: table.Name, size: cmp.Or(req.Size, 1<<30), passed: map[string]bool{}}
+	b := &bench{call: c, ctx: ctx, class: table.Name, size: req.Size, passed: map[string]bool{}}
+	if req.Size == 0 {
+		b.size = b.sizeThatFits()
+	}
 	for _, t := range trials {
 		result := b.try(t, table)
 		if ctx.Err() != nil {
 			return results, fmt.Errorf("verify was cut short at %s: %w", t.name, ctx.Err())
 		}
+		if b.source == nil && b.noRoom != nil {
+			return nil, b.noRoom
+		}
 		results = append(results, result)
 	}
 	return results, nil
 })
+
+// sizeThatFits is the default size, or less in a class that says it has too little room.
+func (b *bench) sizeThatFits() int64 {
+	available, err := b.m.Capacity(b.ctx, b.class)
+	if err != nil || available == 0 { // a driver that has no idea may say 0
+		return defaultScratch
+	}
+	size := available / scratchAtOnce / minScratch * minScratch
+	return min(max(size, minScratch), defaultScratch)
+}
 
 func (b *bench) try(t trial, table capability.Table) Trial {
 	claim, asked := table.Features[t.feature]
@@ -112,9 +134,16 @@ func (b *bench) try(t trial, table capability.Table) Trial {
 		r.Detail = "not tried: it needs " + t.after
 		return r
 	}
+	b.caveat = ""
 	err := t.run(b)
 	if err = cmp.Or(err, b.releaseAll(b.ctx)); err == nil {
 		r.Observed, b.passed[t.name] = capability.Yes, true
+		r.Detail = b.caveat
+		return r
+	}
+	if errors.Is(err, volume.ErrExhausted) { // which disproves no claim
+		b.noRoom = fmt.Errorf("class %q cannot take scratch volumes of %s: make room, or give verify a smaller size: %w", b.class, quantity.Format(b.size), err)
+		r.Detail = "not tried: " + b.noRoom.Error()
 		return r
 	}
 	r.Detail = err.Error()
@@ -145,7 +174,7 @@ func (c *call) releaseAll(ctx context.Context) (errs error) {
 func (c *call) sweep(ctx context.Context) (err error) {
 	_ = c.releaseAll(ctx) // a volume that is still held says so below
 	// What was made from another goes before it.
-	for _, name := range []string{"block", "clone", "restore", "snapshot", "source"} {
+	for _, name := range []string{"shared", "block", "clone", "restore", "snapshot", "source"} {
 		if name == "snapshot" {
 			err = errors.Join(err, c.m.DeleteSnapshot(ctx, scratchPrefix+name))
 		} else {

@@ -43,8 +43,8 @@ func (r *rig) verify(c *node.Client, req node.VerifyRequest) (failed, unproven [
 	r.t.Helper()
 	trials, err := c.Verify(r.t.Context(), req)
 	require.NoError(r.t, err)
-	require.Len(r.t, trials, 14)
-	for _, trial := range trials {
+	require.Len(r.t, trials, 17)
+	for _, trial := range trials[:16] { // the last, durability, is never proven
 		if trial.Failed {
 			failed = append(failed, trial.Name)
 		}
@@ -77,7 +77,7 @@ func TestVerifyPassesOnImage(t *testing.T) {
 			}
 			failed, unproven := r.verify(node.NewClient(r.config(nil, files...)), node.VerifyRequest{Size: size})
 			assert.Empty(t, failed)
-			mayLack := []string{"health"}
+			mayLack := []string{"health", "ReadWriteMany"}
 			if fsType == "ext4" {
 				mayLack = append(mayLack, "expand-online") // it needs CAP_SYS_RESOURCE
 			}
@@ -264,4 +264,72 @@ func TestReconcileCleansUpAfterAKilledVerify(t *testing.T) {
 			r.clean()
 		})
 	}
+}
+
+func (r *rig) trial(c *node.Client, req node.VerifyRequest, name string) node.Trial {
+	r.t.Helper()
+	trials, err := c.Verify(r.t.Context(), req)
+	require.NoError(r.t, err)
+	i := slices.IndexFunc(trials, func(trial node.Trial) bool { return trial.Name == name })
+	require.GreaterOrEqual(r.t, i, 0, name)
+	return trials[i]
+}
+
+func TestVerifyTriesTheModesForManyNodes(t *testing.T) {
+	for name, mode := range map[string]pb.VolumeCapability_AccessMode_Mode{
+		"ReadOnlyMany": pb.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY, "ReadWriteMany": pb.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := kernel(t)
+			trial := r.trial(r.with(), small, name)
+			assert.Equal(t, capability.Yes, trial.Observed, trial)
+			assert.Contains(t, trial.Detail, "one node")
+
+			// Each publish in that mode gets a filesystem of its own.
+			r.driver.Intercept(func(ctx context.Context, call csitest.Call, act func() error) error {
+				req, _ := call.Request.(*pb.NodePublishVolumeRequest)
+				if err := act(); err != nil || req.GetVolumeCapability().GetAccessMode().GetMode() != mode {
+					return err
+				}
+				assert.NoError(t, mount.UnmountAll(ctx, r.machine, call.Path))
+				return r.machine.Mount(ctx, mount.MountRequest{Source: "tmpfs", Target: call.Path, FSType: "tmpfs"})
+			})
+			failed, _ := r.verify(r.with(), small)
+			assert.Equal(t, []string{name}, failed)
+			r.clean()
+		})
+	}
+}
+
+func TestVerifySaysThatItCannotProveDurability(t *testing.T) {
+	r := kernel(t)
+	trial := r.trial(r.with(), small, "durability")
+	assert.Equal(t, capability.Unknown, trial.Observed)
+	assert.False(t, trial.Failed)
+	assert.Contains(t, trial.Detail, "cannot prove")
+}
+
+func TestVerifyFitsTheRoomOfItsClass(t *testing.T) {
+	r := kernel(t)
+	require.NoError(t, r.driver.RestartWith(func(cfg *csitest.Config) { cfg.Capacity = 200 * mib }))
+	failed, unproven := r.verify(r.with(), node.VerifyRequest{})
+	assert.Empty(t, failed)
+	assert.Empty(t, unproven)
+
+	// Want of room is no false claim.
+	trial := r.trial(r.with(), node.VerifyRequest{Size: 150 * mib}, "clone")
+	assert.False(t, trial.Failed)
+	assert.Contains(t, trial.Detail, "smaller size")
+	_, err := r.with().Verify(t.Context(), node.VerifyRequest{Size: 300 * mib})
+	assert.ErrorIs(t, err, volume.ErrExhausted)
+	assert.ErrorContains(t, err, "smaller size")
+	r.clean()
+}
+
+func TestVerifyFitsAPool(t *testing.T) {
+	r := kernel(t)
+	failed, unproven := r.verify(node.NewClient(r.config(nil, class("small", image.Name, "parameters: {poolSize: 512Mi}"))), node.VerifyRequest{})
+	assert.Empty(t, failed)
+	assert.Subset(t, []string{"health", "expand-online", "snapshot", "restore", "ReadWriteMany"}, unproven)
 }

@@ -116,5 +116,5 @@ func (s *snapshot) noMatch(driver string) error {
 	if known == "" {
 		known = "none"
 	}
-	return volume.Postpone(fmt.Errorf("%w for driver %.256q: register it, or check the name (registered: %s)", ErrNoPluginMatched, driver, known))
+	return volume.Postpone(fmt.Errorf("%w for driver %.256q: start it and give its socket, or check the name (registered: %s)", ErrNoPluginMatched, driver, known))
 }

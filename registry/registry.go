@@ -34,9 +34,10 @@ var (
 type VolumePluginMgr struct {
 	current atomic.Pointer[snapshot]
 
-	mu      sync.Mutex // writers only; never held across a call to a plugin
-	host    volume.VolumeHost
-	entries []*entry // oldest first
+	mu        sync.Mutex // writers only; never held across a call to a plugin
+	host      volume.VolumeHost
+	entries   []*entry // oldest first
+	listeners map[*func(string)]bool
 }
 
 // entry is one registration. Its address is its generation.
@@ -77,6 +78,7 @@ func (r *VolumePluginMgr) Register(p volume.VolumePlugin) (remove func(), err er
 	if err != nil {
 		return nil, err
 	}
+	r.Announce(e.name)
 	return func() { r.drop(func(other *entry) bool { return other == e }) }, nil
 }
 

@@ -17,11 +17,8 @@ type CapabilityReporter interface {
 	Capabilities(ctx context.Context) (*capability.Provisioner, error)
 }
 
-// power is an optional interface.
-type power struct {
-	name string
-	in   func(VolumePlugin) bool
-}
+// power tests for an optional interface.
+type power func(VolumePlugin) bool
 
 func implements[I VolumePlugin](p VolumePlugin) bool {
 	_, ok := p.(I)
@@ -34,22 +31,22 @@ var derivations = [...]struct {
 	needs      power
 	unreported capability.Verdict
 }{
-	{capability.Create, power{"Provisioner", implements[Provisioner]}, capability.Yes},
-	{capability.Attach, power{"Attachable", implements[Attachable]}, capability.Yes},
-	{capability.Stage, power{"DeviceMountable", implements[DeviceMountable]}, capability.Yes},
-	{capability.List, power{"VolumeLister", implements[VolumeLister]}, capability.Yes},
-	{capability.Capacity, power{"CapacityReporter", implements[CapacityReporter]}, capability.Yes},
-	{capability.Clone, power{"Provisioner", implements[Provisioner]}, capability.No},
-	{capability.Stats, power{"StatsReporter", implements[StatsReporter]}, capability.Yes},
-	{capability.Health, power{"HealthReporter", implements[HealthReporter]}, capability.Yes},
-	{capability.Expand, power{"Expandable", implements[Expandable]}, capability.Yes},
-	{capability.ExpandOnline, power{"Expandable", implements[Expandable]}, capability.Unknown},
-	{capability.Modify, power{"Modifiable", implements[Modifiable]}, capability.Yes},
-	{capability.Snapshot, power{"Snapshotter", implements[Snapshotter]}, capability.Yes},
-	{capability.Restore, power{"Snapshotter", implements[Snapshotter]}, capability.Yes},
-	{capability.Restore, power{"Provisioner", implements[Provisioner]}, capability.Yes},
-	{capability.SnapshotList, power{"SnapshotLister", implements[SnapshotLister]}, capability.Yes},
-	{capability.GroupSnapshot, power{"GroupSnapshotter", implements[GroupSnapshotter]}, capability.Yes},
+	{capability.Create, implements[Provisioner], capability.Yes},
+	{capability.Attach, implements[Attachable], capability.Yes},
+	{capability.Stage, implements[DeviceMountable], capability.Yes},
+	{capability.List, implements[VolumeLister], capability.Yes},
+	{capability.Capacity, implements[CapacityReporter], capability.Yes},
+	{capability.Clone, implements[Provisioner], capability.No},
+	{capability.Stats, implements[StatsReporter], capability.Yes},
+	{capability.Health, implements[HealthReporter], capability.Yes},
+	{capability.Expand, implements[Expandable], capability.Yes},
+	{capability.ExpandOnline, implements[Expandable], capability.Unknown},
+	{capability.Modify, implements[Modifiable], capability.Yes},
+	{capability.Snapshot, implements[Snapshotter], capability.Yes},
+	{capability.Restore, implements[Snapshotter], capability.Yes},
+	{capability.Restore, implements[Provisioner], capability.Yes},
+	{capability.SnapshotList, implements[SnapshotLister], capability.Yes},
+	{capability.GroupSnapshot, implements[GroupSnapshotter], capability.Yes},
 	{capability.Topology, anyPlugin, capability.No},
 	{capability.Block, anyPlugin, capability.Unknown},
 	{ReadWriteOnce.Feature(), anyPlugin, capability.Yes},
@@ -58,7 +55,7 @@ var derivations = [...]struct {
 	{ReadWriteMany.Feature(), anyPlugin, capability.Unknown},
 }
 
-var anyPlugin = power{"VolumePlugin", func(VolumePlugin) bool { return true }}
+func anyPlugin(VolumePlugin) bool { return true }
 
 // basis is all that a plugin's answers depend on, besides its name.
 type basis struct {
@@ -80,7 +77,7 @@ func Capabilities(ctx context.Context, p VolumePlugin) (_ *capability.Provisione
 		}
 	}
 	for i := range derivations {
-		b.has[i] = derivations[i].needs.in(p)
+		b.has[i] = derivations[i].needs(p)
 	}
 	return b.derive(p.GetPluginName()), nil
 }
@@ -96,14 +93,14 @@ func (b basis) derive(name string) *capability.Provisioner {
 		if _, ok := table.Features[row.feature]; ok || !b.has[i] {
 			continue
 		}
-		table.Features[row.feature] = unreported(name, row.feature, row.needs, row.unreported)
+		table.Features[row.feature] = unreported(name, row.feature, row.unreported)
 		if snapshot, ok := report.Features[capability.Snapshot]; ok && row.feature == capability.Restore {
 			table.Features[row.feature] = snapshot
 		}
 	}
 	for i, row := range derivations {
 		if !b.has[i] && report.Features[row.feature].Verdict != capability.No {
-			table.Features[row.feature] = lacking(name, row.needs)
+			table.Features[row.feature] = lacking(name, row.feature)
 		}
 	}
 	table.Filesystems = maps.Clone(report.Filesystems)
@@ -122,15 +119,15 @@ func (b basis) derive(name string) *capability.Provisioner {
 	return table
 }
 
-func lacking(plugin string, needs power) capability.Answer {
-	reason := fmt.Sprintf("plugin %q does not implement volume.%s: use a plugin that does", plugin, needs.name)
+func lacking(plugin string, f capability.Feature) capability.Answer {
+	reason := fmt.Sprintf("plugin %q does not offer %s: use a plugin that does", plugin, f)
 	return capability.Answer{Verdict: capability.No, Reason: reason}
 }
 
-func unreported(plugin string, f capability.Feature, needs power, v capability.Verdict) capability.Answer {
-	reason := fmt.Sprintf("plugin %q implements volume.%s", plugin, needs.name)
+func unreported(plugin string, f capability.Feature, v capability.Verdict) capability.Answer {
+	reason := fmt.Sprintf("plugin %q offers %s", plugin, f)
 	if v != capability.Yes {
-		reason = fmt.Sprintf("plugin %q does not report %s: it can say so through volume.CapabilityReporter", plugin, f)
+		reason = fmt.Sprintf("plugin %q does not report %s among its capabilities", plugin, f)
 	}
 	return capability.Answer{Verdict: v, Reason: reason}
 }

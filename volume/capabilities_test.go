@@ -107,8 +107,8 @@ func TestAReportCannotClaimAMissingInterface(t *testing.T) {
 	assert.Equal(t, yes, table.Features["clone"])
 	assert.Equal(t, no, table.Features["snapshot"])
 	assert.Equal(t, no, table.Features["restore"])
-	assert.ErrorContains(t, table.Features["expand"].Err(), "volume.Expandable")
-	assert.ErrorContains(t, table.Features["attach"].Err(), "volume.Attachable")
+	assert.ErrorContains(t, table.Features["expand"].Err(), "does not offer expand")
+	assert.ErrorContains(t, table.Features["attach"].Err(), "does not offer attach")
 	assert.Equal(t, map[string]answers{"xfs": {"clone": no}}, table.Filesystems)
 	assert.Equal(t, fresh(), p.report)
 }
@@ -131,5 +131,5 @@ func ExampleCapabilities() {
 		log.Fatal(err)
 	}
 	fmt.Println(offer.Features[capability.Snapshot])
-	// Output: no: plugin "volkit/hostpath" does not implement volume.Snapshotter: use a plugin that does
+	// Output: no: plugin "volkit/hostpath" does not offer snapshot: use a plugin that does
 }

@@ -82,7 +82,7 @@ func (s *Spec) Validate() error {
 	case s == nil:
 		return invalid("the spec is nil")
 	case s.Driver == "":
-		return invalid("the spec names no driver: set Driver to a plugin's name")
+		return invalid("the spec names no driver: give a plugin's name")
 	case s.AccessMode > ReadWriteMany:
 		return invalid("%v is not an access mode", s.AccessMode)
 	case s.Capacity < 0:

@@ -151,7 +151,8 @@ func (a *app) verify() *cobra.Command {
 		Use:   "verify CLASS",
 		Short: "Try each feature of a class on scratch volumes, and show claimed beside observed",
 		Long: `Try each feature of a class on scratch volumes, and show what was claimed beside what was observed.
-It touches no other volume, and deletes its own also when interrupted. It exits 1 if a claim was false.`,
+It touches no other volume, and deletes its own also when interrupted. It exits 1 if a claim was false.
+It tries ReadOnlyMany and ReadWriteMany only as far as one node can, and cannot prove durability.`,
 		Example: `  volkit verify image
   volkit --csi /run/ebs/csi.sock -f classes.yaml verify fast --timeout 20m`,
 		Args: takes(1, 1), ValidArgsFunction: a.complete(classNames),
@@ -174,7 +175,7 @@ It touches no other volume, and deletes its own also when interrupted. It exits 
 			return conclude(a, trials, func() { a.out.table(rows) }, err, slices.ContainsFunc(trials, func(t node.Trial) bool { return t.Failed }))
 		},
 	}
-	cmd.Flags().Var(&sizeFlag{bytes: &req.Size}, "size", "of the scratch volumes (default 1Gi)")
+	cmd.Flags().Var(&sizeFlag{bytes: &req.Size}, "size", "of the scratch volumes (default 1Gi, or what the class has room for)")
 	return cmd
 }
 

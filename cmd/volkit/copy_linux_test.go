@@ -291,29 +291,41 @@ func (p *process) withHangUp(action string) *process {
 	return p
 }
 
-func TestHangUpEndsAServerAndThaws(t *testing.T) {
-	t.Parallel()
+func TestHangUpEndsADriverAndThaws(t *testing.T) {
 	if signal.Ignored(syscall.SIGHUP) {
 		t.Skip("SIGHUP is ignored, and a server would inherit that")
 	}
-	for _, kind := range []string{"driver", "agent"} {
-		t.Run(kind, func(t *testing.T) {
-			r := copyRig(t)
-			var server *process
-			var flags []string
-			if kind == "driver" {
-				server, flags = r.serveImages()
-			} else {
-				server = r.serve("agent")
-			}
-			v := r.slowVolume(flags...)
-			r.command(takeSnapshot...).start()
-			v.advance()
-			res := server.signal(syscall.SIGHUP).wait()
-			assert.Zero(t, res.status, res.stderr)
-			v.leftNothing()
-		})
-	}
+	r := copyRig(t)
+	server, flags := r.serveImages()
+	v := r.slowVolume(flags...)
+	r.command(takeSnapshot...).start()
+	v.advance()
+	res := server.signal(syscall.SIGHUP).wait()
+	assert.Zero(t, res.status, res.stderr)
+	v.leftNothing()
+}
+
+func TestAgentOutlivesItsTerminalAndThaws(t *testing.T) {
+	r := copyRig(t)
+	reader, writer, err := os.Pipe()
+	require.NoError(t, err)
+	require.NoError(t, reader.Close())
+	agent := r.command("agent").withHangUp("default")
+	agent.Stderr = writer
+	agent.start()
+	require.NoError(t, writer.Close())
+	r.until("the agent", func() bool { _, err := os.Stat(filepath.Join(r.root, "agent.sock")); return err == nil })
+	v := r.slowVolume()
+	p := r.command(takeSnapshot...).start()
+	v.advance()
+	agent.signal(syscall.SIGHUP)
+	v.advance()
+	agent.signal(syscall.SIGHUP)
+	v.hurry.Store(true)
+	require.Zero(t, p.wait().status)
+	assert.False(t, v.frozen())
+	v.restores()
+	assert.Zero(t, agent.signal(syscall.SIGTERM).wait().status)
 }
 
 func TestCopyOutlivesItsTerminalUnderNohup(t *testing.T) {

@@ -39,8 +39,10 @@ VOLUME was made by "create", from flags or from a claim, or is a PersistentVolum
 			if err != nil {
 				return err
 			}
-			if mnt.GroupIgnored != "" {
-				a.err.linef("volkit: warning: %s", mnt.GroupIgnored)
+			for _, warning := range []string{mnt.GroupIgnored, mnt.SecretWarning} {
+				if warning != "" {
+					a.err.linef("volkit: warning: %s", warning)
+				}
 			}
 			return show(a, mnt, func() {
 				if a.out.terminal {

@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/volume"
@@ -50,6 +51,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	a := &app{stdin: stdin, out: newScreen(stdout), err: newScreen(stderr)}
 	root := a.command()
 	root.SetArgs(args)
+	start := time.Now()
 	cmd, err := root.ExecuteContextC(ctx)
 	if errors.Is(a.out.failed, syscall.EPIPE) { // the reader has seen enough, as head does
 		return exitSignalled + int(syscall.SIGPIPE)
@@ -65,16 +67,26 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		a.err.linef("Run '%s --help' for usage.", cmd.CommandPath())
 		return exitUsage
 	}
-	if errors.Is(err, manager.ErrNeedsRebuild) { // the library names its own option
+	if errors.Is(err, manager.ErrNeedsRebuild) {
 		a.err.linef("Run 'volkit reconcile --rebuild' on this root.")
 	}
 	late := errors.Is(err, context.DeadlineExceeded)
 	if late {
-		a.err.linef("Time ran out; --timeout is %s, and --step-timeout %s.", a.timeout, a.stepTimeout)
+		a.nameTheLimit(time.Since(start))
 	}
 	cutShort := late || errors.Is(err, context.Canceled)
 	if cutShort && volume.MayHaveHappened(err) && cmd.Annotations[changes] != "" {
 		a.err.linef("It may have taken effect, and is on record. Repeat the command to finish it, or run 'volkit status'.")
 	}
 	return exitFailed
+}
+
+// nameTheLimit blames a flag only if its time has passed. Drivers and the checks of mounts have deadlines of their own.
+func (a *app) nameTheLimit(took time.Duration) {
+	switch {
+	case a.timeout > 0 && took >= a.timeout:
+		a.err.linef("Time ran out; --timeout is %s.", a.timeout)
+	case took >= a.stepTimeout:
+		a.err.linef("A step ran out of time; --step-timeout is %s, and a running agent has its own.", a.stepTimeout)
+	}
 }

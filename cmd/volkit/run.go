@@ -46,6 +46,7 @@ Signals are passed on, and the exit status is the command's.`,
 			req.Volume = args[0]
 			child := exec.Command(args[1], args[2:]...) //nolint:gosec,noctx // It is the user's, and ends only by the user's signals.
 			child.Stdin, child.Stdout, child.Stderr = a.stdin, a.out.w, a.err.w
+			others := catchOthers()
 			process, err := transferring(a, cmd, func(client *node.Client, opts transfer.Options) (*transfer.Process, error) {
 				req.Options = opts
 				return transfer.Start(cmd.Context(), client, child, req)
@@ -53,7 +54,7 @@ Signals are passed on, and the exit status is the command's.`,
 			if err != nil {
 				return a.notStarted(err, child)
 			}
-			stop := passSignals(cmd.Context(), child.Process)
+			stop := passSignals(cmd.Context(), child.Process, others)
 			exited, released := process.Wait()
 			stop()
 			return a.exitAs(exited, released)

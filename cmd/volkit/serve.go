@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -30,7 +31,8 @@ func (a *app) agent() *cobra.Command {
 		Short: "Own the root: repair in the background, find drivers, serve the commands",
 		Long: `Own the root: repair in the background, find drivers as their sockets appear, and serve the
 commands on agent.sock under the root. It reports ready once it has tried to mount every holder's volume.
-On SIGTERM or SIGHUP it stops promptly, and unmounts nothing.`,
+It reloads its -f files when they change and on SIGHUP, and keeps the last good set if one is bad.
+On SIGTERM it stops promptly, and unmounts nothing.`,
 		Example: `  volkit agent
   volkit agent --docker
   volkit agent -f /etc/volkit --sockets /run/csi --metrics 127.0.0.1:9808`,
@@ -42,17 +44,21 @@ On SIGTERM or SIGHUP it stops promptly, and unmounts nothing.`,
 			if agent.RepairTimeout <= 0 {
 				return usagef("--repair-timeout must be above zero")
 			}
+			hangUps := takeHangUps(cmd.Context())
 			opening, cancel := a.limit(cmd.Context())
 			defer cancel()
 			cfg, err := a.config(opening, zap.InfoLevel)
 			if err != nil {
 				return err
 			}
+			cfg.Paths = a.file
 			n, err := node.Open(opening, cfg)
 			if err != nil {
 				return err
 			}
 			defer func() { err = errors.Join(err, n.Close()) }()
+			stopReloading := reloadOn(cmd.Context(), hangUps, n.Client(), cfg.Logger)
+			defer stopReloading()
 			if metrics != "" {
 				if agent.Metrics, err = net.Listen("tcp", metrics); err != nil {
 					return fmt.Errorf("--metrics: %w", err)
@@ -78,6 +84,27 @@ On SIGTERM or SIGHUP it stops promptly, and unmounts nothing.`,
 	flags.StringVar(&dockerSocket, "docker", "", "also be the volume driver \"volkit\" of Docker and Podman, on this `SOCKET`")
 	flags.Lookup("docker").NoOptDefVal = docker.DefaultSocket
 	return cmd
+}
+
+// reloadOn reloads the agent's files at each signal, until stop.
+func reloadOn(ctx context.Context, signals <-chan os.Signal, agent *node.Client, log *zap.Logger) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var reloading sync.WaitGroup
+	reloading.Go(func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-signals:
+			}
+			reloaded, err := agent.Reload(ctx)
+			log.Info("asked to reload", zap.Bool("changed", reloaded.Changed), zap.Error(err))
+		}
+	})
+	return func() {
+		cancel()
+		reloading.Wait()
+	}
 }
 
 // serveWithDocker has the engines' socket answer before the agent reports ready. If either part fails, both end.

@@ -63,7 +63,7 @@ func TestSystemdUnit(t *testing.T) {
 	text, err := os.ReadFile("../../deploy/systemd/volkit.service")
 	require.NoError(t, err)
 	// Dozens of directives make a mount namespace, so the list is of those known not to.
-	harmless := strings.Fields("Description After Wants RequiresMountsFor Type Environment EnvironmentFile ExecStart KillMode Restart RestartSec WantedBy")
+	harmless := strings.Fields("Description After Wants RequiresMountsFor Type Environment EnvironmentFile ExecStart ExecReload Before KillMode Restart RestartSec WantedBy")
 	unit := map[string]string{}
 	for line := range strings.Lines(string(text)) {
 		if key, value, ok := strings.Cut(strings.TrimSpace(line), "="); ok && key[0] != '#' {
@@ -71,7 +71,7 @@ func TestSystemdUnit(t *testing.T) {
 			unit[key] = value
 		}
 	}
-	assert.Subset(t, unit, map[string]string{"Type": "notify", "KillMode": "process"})
+	assert.Subset(t, unit, map[string]string{"Type": "notify", "KillMode": "process", "ExecReload": "/bin/kill -HUP $MAINPID"})
 	require.NotContains(t, unit["ExecStart"], "--root", "the test's own root must hold")
 
 	r.write("etc/m.yaml", manifests)

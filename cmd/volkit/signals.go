@@ -27,12 +27,14 @@ func untilSignalled() context.Context {
 		signal.Notify(signals, syscall.SIGHUP)
 	}
 	child := new(atomic.Pointer[os.Process])
+	reloading := new(atomic.Bool)
 	go func() {
 		for received := range signals {
 			number, _ := received.(syscall.Signal)
 			switch process := child.Load(); {
 			case process != nil:
 				passOn(received, process)
+			case received == syscall.SIGHUP && reloading.Load():
 			case ctx.Err() == nil:
 				if received == syscall.SIGQUIT {
 					printStacks()
@@ -43,14 +45,38 @@ func untilSignalled() context.Context {
 			}
 		}
 	}()
-	return context.WithValue(ctx, childKey{}, child)
+	return context.WithValue(context.WithValue(ctx, childKey{}, child), reloadingKey{}, reloading)
+}
+
+// reloadingKey is that of the flag which keeps SIGHUP from ending the process.
+type reloadingKey struct{}
+
+// takeHangUps makes SIGHUP a request to reload from now on, also under nohup. ctx is from untilSignalled.
+// A process whose terminal closes then lives on, and so ends its copies and thaws what they froze.
+func takeHangUps(ctx context.Context) <-chan os.Signal {
+	hangUps := make(chan os.Signal, 1)
+	if reloading, ok := ctx.Value(reloadingKey{}).(*atomic.Bool); ok {
+		reloading.Store(true)
+		signal.Notify(hangUps, syscall.SIGHUP)
+	}
+	return hangUps
 }
 
 // childKey is that of the process which gets the signals in our stead.
 type childKey struct{}
 
-// passSignals sends a child the signals that would end this process, until stop. ctx is from untilSignalled.
-func passSignals(ctx context.Context, process *os.Process) (stop func()) {
+// catchOthers collects the signals that mean something only to a child. It comes before the
+// child's start, as one that is sent on the child's first output would otherwise be lost.
+func catchOthers() chan os.Signal {
+	others := make(chan os.Signal, len(passedOn))
+	for _, other := range passedOn {
+		signal.Notify(others, other)
+	}
+	return others
+}
+
+// passSignals sends a child the signals that would end this process, and the others, until stop. ctx is from untilSignalled.
+func passSignals(ctx context.Context, process *os.Process, others chan os.Signal) (stop func()) {
 	child, ok := ctx.Value(childKey{}).(*atomic.Pointer[os.Process])
 	if !ok {
 		return func() {}
@@ -58,10 +84,6 @@ func passSignals(ctx context.Context, process *os.Process) (stop func()) {
 	child.Store(process)
 	if ctx.Err() != nil { // one came as it was starting
 		_ = process.Signal(syscall.SIGTERM)
-	}
-	others := make(chan os.Signal, len(passedOn))
-	for _, other := range passedOn {
-		signal.Notify(others, other)
 	}
 	go func() {
 		for received := range others {

@@ -33,12 +33,9 @@ func (a *app) printStatus(s node.Status) {
 	held := [][]string{{"VOLUME", "DRIVER", "USED", "HOLDER", "STATE", "PATH"}}
 	made := [][]string{{"CREATED", "KIND", "CLASS", "SIZE", "STATE"}}
 	var notes []string
-	note := func(name string, state manager.State, stuck bool, cause, next string) {
-		if stuck {
-			state = "stuck " + state
-		}
+	note := func(name, condition, cause, next string) {
 		if next != "" {
-			notes = append(notes, "", fmt.Sprintf("%s is %s", name, state), "  cause: "+cmp.Or(cause, "it was cut short"), "  next:  "+next)
+			notes = append(notes, "", name+" "+condition, "  cause: "+cmp.Or(cause, "it is under way, or was cut short"), "  next:  "+next)
 		}
 	}
 	for _, v := range s.Volumes {
@@ -59,13 +56,20 @@ func (a *app) printStatus(s node.Status) {
 			if h.Overlay {
 				holder += " (fork)"
 			}
-			held = append(held, slices.Concat(row, []string{holder, string(h.State), h.Path}))
+			state := string(h.State)
+			if v.Health != nil && h.State == manager.StateReady {
+				state += " (abnormal)"
+			}
+			held = append(held, slices.Concat(row, []string{holder, state, h.Path}))
 		}
-		note(row[0], v.State, v.Stuck, v.Error, v.Remedy())
+		note(row[0], v.Condition(), v.Error, v.Remedy())
+		if v.Health != nil {
+			notes = append(notes, "", row[0]+" is mounted, but its driver calls it abnormal: "+cmp.Or(v.Health.Message, "it gives no reason"))
+		}
 	}
 	for _, m := range s.Assets {
 		made = append(made, []string{m.Name, string(m.Kind), m.Class, size(m.Size), string(m.State)})
-		note(m.Name, m.State, m.Stuck, m.Error, m.Next)
+		note(m.Name, m.Condition(), m.Error, m.Remedy())
 	}
 	for _, path := range s.Leftovers {
 		notes = append(notes, "", "No record explains "+path+"; it is kept.")
@@ -136,11 +140,14 @@ func (a *app) report(r manager.Report, err error) error {
 	for _, name := range r.Deleted {
 		lines = append(lines, fmt.Sprintf("volume %s deleted with its workload", name))
 	}
+	for _, work := range r.Finished {
+		lines = append(lines, fmt.Sprintf("%s %s %s", work.Kind, work.Name, work.Outcome))
+	}
 	for _, v := range r.Remaining {
-		lines = append(lines, fmt.Sprintf("volume %s is still %s", nameOf(v), v.State))
+		lines = append(lines, fmt.Sprintf("volume %s %s", nameOf(v), node.VolumeStatus{VolumeStatus: v}.Condition()))
 	}
 	for _, m := range r.Unfinished {
-		lines = append(lines, fmt.Sprintf("%s %s is still %s", m.Kind, m.Name, m.State))
+		lines = append(lines, fmt.Sprintf("%s %s %s", m.Kind, m.Name, node.AssetStatus{Asset: m}.Condition()))
 	}
 	for _, path := range r.Leftovers {
 		lines = append(lines, fmt.Sprintf("no record explains %s; it is kept", path))

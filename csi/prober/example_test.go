@@ -43,3 +43,34 @@ func Example() {
 	check(<-done)
 	// Output: ebs.example.com
 }
+
+func ExampleFollow() {
+	driver, err := csitest.Start(csitest.Config{Name: "ebs.example.com"})
+	check(err)
+	defer func() { check(driver.Close()) }()
+
+	// With a manager, Back is its registry's Announce.
+	ctx, stop := context.WithCancel(context.Background())
+	back, done := make(chan string, 1), make(chan error)
+	go func() {
+		done <- prober.Follow(ctx, prober.FollowConfig{
+			Endpoints: func() []string { return []string{driver.Endpoint()} },
+			Back: func(name string) {
+				select {
+				case back <- name:
+				default:
+				}
+			},
+		})
+	}()
+
+	for len(back) == 0 { // a restart before Follow has begun is none to it
+		check(driver.Restart())
+		time.Sleep(100 * time.Millisecond)
+	}
+	fmt.Println(<-back, "is back")
+
+	stop()
+	check(<-done)
+	// Output: ebs.example.com is back
+}

@@ -10,6 +10,8 @@
 //
 // Of several sockets with one driver name, as during an upgrade, the newest that is served is used.
 // On Linux, the prober sleeps while every socket is registered under a name of its own.
+//
+// For drivers at endpoints that are known already, [Follow] tells when they come back.
 package prober
 
 import (

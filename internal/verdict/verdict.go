@@ -5,13 +5,14 @@ package verdict
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/volkit/volkit/volume"
 )
 
 // Refusef is a request that did nothing and will fail again. cause is the sentinel that callers test for.
 func Refusef(cause error, format string, args ...any) error {
-	return volume.Refuse(fmt.Errorf("%w: %w", cause, fmt.Errorf(format, args...)))
+	return volume.Refuse(because(cause, fmt.Errorf(format, args...)))
 }
 
 // Invalidf is Refusef with volume.ErrInvalid.
@@ -21,7 +22,15 @@ func Invalidf(format string, args ...any) error {
 
 // Postponef is a request that did nothing and may work later.
 func Postponef(cause error, format string, args ...any) error {
-	return volume.Postpone(fmt.Errorf("%w: %w", cause, fmt.Errorf(format, args...)))
+	return volume.Postpone(because(cause, fmt.Errorf(format, args...)))
+}
+
+// because puts the cause before err, unless err names it already.
+func because(cause, err error) error {
+	if strings.Contains(err.Error(), cause.Error()+": ") {
+		return fmt.Errorf("%.0w%w", cause, err) // wrapped, and not printed
+	}
+	return fmt.Errorf("%w: %w", cause, err)
 }
 
 // Wrap names the operation and its subject, and keeps both verdicts of err. It keeps nil.

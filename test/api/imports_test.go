@@ -33,7 +33,7 @@ var confined = map[string][]string{
 	"go.etcd.io/bbolt":                       {"internal/store", "manager", "csi/csiserve", "node", "transfer", "launch"},
 	"go.yaml.in":                             {"volume/manifest", "node", "transfer", "launch"},
 	"github.com/prometheus":                  {"manager/metrics", "node", "transfer", "launch"},
-	"github.com/fsnotify":                    {"csi/prober", "node", "transfer", "launch"},
+	"github.com/fsnotify":                    {"internal/pathwatch", "csi/prober", "node", "transfer", "launch"},
 	"github.com/moby/go-archive":             {"archive", "transfer"},
 	"github.com/klauspost":                   {"archive", "transfer"},
 	"go.opentelemetry.io":                    {},

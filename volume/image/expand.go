@@ -41,7 +41,7 @@ func (p *Plugin) NodeExpand(ctx context.Context, req volume.NodeExpandRequest) e
 		case err != nil:
 			return err
 		case req.Size > v.size:
-			return verdict.Refusef(volume.ErrOutOfRange, "the volume has only %d bytes: call ExpandVolume first", v.size)
+			return verdict.Refusef(volume.ErrOutOfRange, "the volume has only %d bytes: expand its storage first", v.size)
 		case v.block() || v.lent(): // a filesystem is then its holder's to grow, or else the next mount's
 			return s.disks.ResizeLoop(ctx, v.image())
 		}

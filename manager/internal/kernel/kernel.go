@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/volkit/volkit/internal/verdict"
@@ -168,6 +169,29 @@ func (r Root) ForceUnmount(path string) (busy bool, err error) {
 			return busy, err
 		}
 	}
+}
+
+// DetachDead lazily unmounts each layer at path whose server has died, and reports whether there was one.
+// It leaves a disk's filesystem: for as long as that is in use, mounting its device again gives the same dead one.
+func (r Root) DetachDead(path string) (detached bool) {
+	for path != "" && r.hasDeadServer(path) && r.unmountLazily(path) == nil {
+		detached = true
+	}
+	return detached
+}
+
+var diskFilesystems = []string{"ext2", "ext3", "ext4", "xfs", "btrfs"}
+
+func (r Root) hasDeadServer(path string) bool {
+	abs := r.Abs(path)
+	if !errors.Is(r.Probe(abs), mount.ErrDead) {
+		return false
+	}
+	ctx, cancel := r.deadline()
+	defer cancel()
+	layers, _ := r.Mounter.List(ctx, abs) // what cannot be seen is left alone
+	layers = slices.DeleteFunc(layers, func(e mount.Entry) bool { return e.Path != abs })
+	return len(layers) > 0 && !slices.ContainsFunc(layers, func(e mount.Entry) bool { return slices.Contains(diskFilesystems, e.FSType) })
 }
 
 func (r Root) unmountAll(path string) error {

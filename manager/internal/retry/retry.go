@@ -9,7 +9,9 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/registry"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -31,6 +33,8 @@ type State struct {
 	Intact   bool `json:"intact,omitempty"`
 	Failures int  `json:"failures,omitempty"`
 	Stuck    bool `json:"stuck,omitempty"`
+	// Waiting says that the driver, or what it stores on, was not there to be asked.
+	Waiting bool `json:"waiting,omitempty"`
 
 	retryAt time.Time // not stored: after a restart everything is due
 }
@@ -53,7 +57,13 @@ func (s *State) After(f Failure) *State {
 	if s != nil {
 		previous = *s
 	}
+	waiting := verdict.IsAny(f.Err, volume.ErrUnavailable, registry.ErrNoPluginMatched)
+	if previous.Waiting && !waiting { // those failures say nothing of what a driver that answers will do
+		previous.Failures = 0
+		previous.Stuck = false
+	}
 	next := &State{
+		Waiting:  waiting,
 		Error:    f.Err.Error(),
 		Cause:    previous.Cause,
 		Hung:     errors.Is(f.Err, mount.ErrHung),
@@ -83,6 +93,19 @@ func (s *State) RetryAt() time.Time {
 	}
 	return s.retryAt
 }
+
+// Due returns s without its backoff. It keeps nil.
+func (s *State) Due() *State {
+	if s == nil {
+		return nil
+	}
+	due := *s
+	due.retryAt = time.Time{}
+	return &due
+}
+
+// IsWaiting is Waiting, or false for nil.
+func (s *State) IsWaiting() bool { return s != nil && s.Waiting }
 
 // IsStuck reports whether retries alone are unlikely to help.
 func (s *State) IsStuck() bool { return s != nil && s.Stuck }
