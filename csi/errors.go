@@ -91,7 +91,7 @@ func (l *link) unavailable(cause error) error {
 // are the ones with which drivers turn a request away. Any other may have happened.
 var replies = map[codes.Code]failure{
 	codes.InvalidArgument:    {cause: volume.ErrInvalid, noEffect: true, permanent: true},
-	codes.OutOfRange:         {cause: volume.ErrOutOfRange, noEffect: true, permanent: true},
+	codes.OutOfRange:         {cause: volume.ErrInvalid, noEffect: true, permanent: true},
 	codes.AlreadyExists:      {cause: volume.ErrConflict, noEffect: true, permanent: true},
 	codes.Unimplemented:      {cause: errors.ErrUnsupported, noEffect: true, permanent: true},
 	codes.PermissionDenied:   {cause: fs.ErrPermission, noEffect: true, permanent: true},
