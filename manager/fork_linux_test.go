@@ -242,11 +242,10 @@ func TestForksFollowADeadVolumeToItsNewMount(t *testing.T) {
 		paths = append(paths, mnt.Path)
 	}
 	require.Len(t, d.servers, 1)
-	before := r.inspect(paths[1])
 	d.servers[0].Kill()
 	assert.Len(t, r.reconcile().Repaired, 2)
 	assert.Len(t, d.servers, 2)
-	assert.NotEqual(t, before, r.inspect(paths[1]))
+	assert.NoError(t, r.machine.Probe(t.Context(), paths[1]), "an overlay of the dead mount would be dead too")
 	r.prune()
 	r.clean()
 }

@@ -39,7 +39,7 @@ var leftOut = []string{
 	// It ID-maps a tmpfs, which needs Linux 6.3.
 	"^TestIDMap$",
 	// These need statmount, of Linux 6.8.
-	"DoesNotReadTheMountTable$", "AndReadsNoTable$",
+	"DoesNotReadTheMountTable$", "AndReadsNoTable$", "^TestLifecyclesBesideManyChurningMounts$",
 }
 
 // beyond510 need mount_setattr, of Linux 5.12, and the file attributes that tmpfs has since 6.0.
