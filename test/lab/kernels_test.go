@@ -42,8 +42,8 @@ var leftOut = []string{
 	"DoesNotReadTheMountTable$", "AndReadsNoTable$", "^TestLifecyclesBesideManyChurningMounts$",
 }
 
-// beyond510 need mount_setattr, of Linux 5.12, and the file attributes that tmpfs has since 6.0.
-var beyond510 = []string{"^TestReadOnlyBindIsNeverWritable$", "^TestSetGroupReportsAnImmutableFile$"}
+// beyond510 need mount_setattr and ID maps, of Linux 5.12, and the file attributes that tmpfs has since 6.0.
+var beyond510 = []string{"^TestReadOnlyBindIsNeverWritable$", "AndAnIDMapLast", "AndIDMapChange", "^TestSetGroupReportsAnImmutableFile$"}
 
 func TestPackages(t *testing.T) {
 	onEachKernel(t, lab.Config{}, func(t *testing.T, g *lab.Guest) {
