@@ -124,7 +124,7 @@ func TestUnits(t *testing.T) {
 	look := mounts + "; " + loops
 	before := g.Must(look)
 	require.Len(t, linesOf(g.Must(loops), "/image$"), 5)
-	for _, script := range []string{"systemctl restart volkit", "systemctl restart volkit-driver-far", "systemctl stop volkit", "systemctl daemon-reload; systemctl start volkit"} {
+	for _, script := range []string{"systemctl restart volkit", "systemctl reload volkit; systemctl is-active volkit", "systemctl restart volkit-driver-far", "systemctl stop volkit", "systemctl daemon-reload; systemctl start volkit"} {
 		g.Must(script)
 		assert.Equal(t, before, g.Must(look), script)
 	}
