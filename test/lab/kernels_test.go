@@ -34,6 +34,8 @@ var leftOut = []string{
 	"^TestModel",
 	// It grows an ext4 from 1 MiB to 512 GiB, which takes many minutes under emulation.
 	"^TestGrowthStopsWhereTheFilesystemCannotFollow$",
+	// It never meets the kernel, and gives a call 100 ms, which a handshake outlasts under emulation.
+	"^TestACopyOutlastsTheStepTimeout",
 	// TestNFS runs this one.
 	"^TestConformanceOnAServer$",
 	// It ID-maps a tmpfs, which needs Linux 6.3.
