@@ -26,17 +26,16 @@ var forPrograms = []string{
 
 func TestNoMessageThatReachesAUserHasAGoName(t *testing.T) {
 	messages := 0
-	check := func(node ast.Node) bool {
+	check := func(node ast.Node) {
 		literal, ok := node.(*ast.BasicLit)
 		if !ok || literal.Kind != token.STRING {
-			return true
+			return
 		}
 		text, _ := strconv.Unquote(literal.Value)
 		if strings.Contains(text, " ") && !slices.ContainsFunc(forPrograms, func(start string) bool { return strings.HasPrefix(text, start) }) {
 			messages++
 			assert.Empty(t, goName.FindString(text), text)
 		}
-		return true
 	}
 	for _, tree := range strings.Fields("archive capability cmd csi internal launch manager mount node registry transfer volume") {
 		require.NoError(t, filepath.WalkDir(filepath.Join("..", "..", tree), func(path string, _ fs.DirEntry, err error) error {
@@ -45,10 +44,13 @@ func TestNoMessageThatReachesAUserHasAGoName(t *testing.T) {
 				return err
 			}
 			file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
-			if err == nil {
-				ast.Inspect(file, check)
+			if err != nil {
+				return err
 			}
-			return err
+			for node := range ast.Preorder(file) {
+				check(node)
+			}
+			return nil
 		}))
 	}
 	assert.Greater(t, messages, 500)
