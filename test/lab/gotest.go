@@ -35,7 +35,7 @@ func (g *Guest) Test(test GoTest) {
 	root := strings.TrimSpace(host(t, "", "go", "list", "-m", "-f", "{{.Dir}}"))
 	host(t, root, "cp", "-r", "testdata", g.Share())
 	words := append([]string{"env"}, test.Env...)
-	words = append(words, g.BuildTest(test.Package), "-test.v", "-test.timeout=30m", "-test.run="+test.Run, "-test.skip="+test.Skip)
+	words = append(words, g.BuildTest(test.Package), "-test.v", "-test.timeout=1h", "-test.run="+test.Run, "-test.skip="+test.Skip)
 	for i, word := range words {
 		words[i] = Quote(word)
 	}
