@@ -41,7 +41,7 @@ func needsRepair(err error) bool { return verdict.IsAny(err, mount.ErrDead, errS
 // repair undoes steps and takes them again, after takeSteps has failed with err. It goes no
 // deeper than it must: first a new publish, then a new stage. It takes no working mount from anyone.
 func (op *operation) repair(h *holder, err error) error {
-	sharing := append(forking{op}.sharers(h), h)
+	sharing := slices.Concat(forking{op}.sharers(h), op.sharersOfDeadDevice(h), []*holder{h})
 	hasMount := func(h *holder) bool { return !op.hasNothingToLose(h) }
 	if h.Publish.NeedsUndo() && !slices.ContainsFunc(sharing, hasMount) {
 		if err := op.unpublishForRepair(sharing...); err != nil {
@@ -76,6 +76,17 @@ func (op *operation) repair(h *holder, err error) error {
 		op.bringBack(all, h)
 	}
 	return err
+}
+
+// sharersOfDeadDevice returns the other holders of a block volume whose device is dead. A plugin cannot replace it while any target shows it.
+func (op *operation) sharersOfDeadDevice(h *holder) []*holder {
+	if !op.usage.Spec.Block {
+		return nil
+	}
+	return slices.DeleteFunc(op.table.holdersOf(op.volume, isReady), func(other *holder) bool {
+		_, err := op.check(other.Target, other.Publish)
+		return other == h || !errors.Is(err, mount.ErrDead)
+	})
 }
 
 // isOwnOutcome reports whether the result of one holder's steps leaves the others free to take theirs.

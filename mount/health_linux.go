@@ -23,11 +23,8 @@ var (
 // checkHealth finds the disk filesystems that have given up, which still answer statfs.
 // It changes no file, and the mount's own read-only flag makes no difference.
 func checkHealth(path string, s *sight) error {
-	if !s.ext && s.local != "xfs" {
+	if !s.needsItsDisk() {
 		return nil
-	}
-	if s.kind() != Directory && s.kind() != File {
-		return nil // a device or a socket works without the filesystem that names it
 	}
 	// Both refuse to look for an attribute once they have shut down, even in the cache.
 	_, err := unix.Getxattr(path, absentAttribute, nil)
@@ -38,6 +35,11 @@ func checkHealth(path string, s *sight) error {
 		return errErrorReadOnly
 	}
 	return nil
+}
+
+// needsItsDisk reports whether a file or directory of ext4 or xfs was seen. A device or a socket works without the filesystem that names it.
+func (s *sight) needsItsDisk() bool {
+	return (s.ext || s.local == "xfs") && (s.kind() == Directory || s.kind() == File)
 }
 
 // stoppedWriting says that an ext4 has turned read-only after an error. Each generation of Linux shows it in its own way:

@@ -1,6 +1,7 @@
 package mount_test
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -121,4 +122,72 @@ func TestProbingAHealthyDiskDoesNotReadTheMountTable(t *testing.T) {
 		require.NoError(t, r.unmount(r.path("disk")))
 	}
 	assert.Zero(t, mount.TableReads(r.Mounter))
+}
+
+// imageOn attaches a new image in dir, and mounts its filesystem.
+func (r *diskRig) imageOn(dir, name string) (device, point string) {
+	file := filepath.Join(dir, name)
+	r.NoError(os.WriteFile(file, nil, 0o600))
+	r.NoError(os.Truncate(file, 8*mebibyte))
+	device = r.attach(file)
+	r.t.Cleanup(func() { _ = exec.Command("losetup", "-d", device).Run() }) // its file may be out of reach
+	r.NoError(r.disks.Format(r.ctx, mount.FormatRequest{Device: device, FSType: "ext4"}))
+	point = r.dir(name)
+	r.NoError(unix.Mount(device, point, "ext4", 0, ""))
+	r.t.Cleanup(func() { _ = unix.Unmount(point, unix.MNT_DETACH) })
+	return device, point
+}
+
+func TestALoopDeviceDiesWithTheDiskOfItsFile(t *testing.T) {
+	for name, c := range map[string]struct {
+		fsType, options string
+		fail            func(r *rig, device, path string)
+		outOfReach      bool
+	}{
+		"ext4 error":                  {"ext4", "errors=remount-ro", triggerError, false},
+		"ext4 shutdown":               {"ext4", "", shutDown, false},
+		"xfs shutdown":                {"xfs", "", shutDown, false},
+		"ext4 shutdown, out of sight": {"ext4", "", shutDown, true},
+		"xfs shutdown, out of sight":  {"xfs", "", shutDown, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newDiskRig(t)
+			diskDevice := r.formatted(c.fsType)
+			disk := r.mountDisk(diskDevice, c.fsType, c.options)
+			device, point := r.imageOn(disk, "image")
+			open, err := os.Open(disk)
+			r.NoError(err)
+			defer func() { r.NoError(open.Close()) }()
+			if c.outOfReach {
+				r.NoError(unix.Unmount(disk, unix.MNT_DETACH))
+			}
+			paths := []string{point, r.bind(device, r.file("block"), false)}
+			for _, path := range paths {
+				r.NoError(r.Probe(r.ctx, path))
+			}
+
+			c.fail(r.rig, diskDevice, fmt.Sprintf("/proc/self/fd/%d", open.Fd()))
+			for _, path := range paths {
+				err := r.Probe(r.ctx, path)
+				r.ErrorIs(err, mount.ErrDead)
+				r.ErrorContains(err, filepath.Base(device))
+			}
+		})
+	}
+}
+
+func TestAnImageThatIsMountedOverItsOwnDirectoryIsAlive(t *testing.T) {
+	r := newDiskRig(t)
+	_, point := r.imageOn(r.dir("home"), "image")
+	r.NoError(os.WriteFile(point+"/image", nil, 0o600)) // which now has the name of the device's file
+	home := r.bind(point, r.path("home"), false)
+	r.NoError(r.Probe(r.ctx, home))
+	r.NoError(r.unmount(home))
+}
+
+func TestADeviceThatHasGoneIsDead(t *testing.T) {
+	r := newDiskRig(t)
+	const experimentalMajor = 60 // which no driver has
+	r.NoError(unix.Mknod(r.path("node"), unix.S_IFBLK|0o600, int(unix.Mkdev(experimentalMajor, 0))))
+	r.ErrorIs(r.Probe(r.ctx, r.path("node")), mount.ErrDead)
 }

@@ -70,8 +70,9 @@ func (f *loopFinder) find(path string) (loop, error) {
 	switch {
 	case isMissing(err):
 		return f.deletedFrom(path)
-	case errors.Is(err, fs.ErrInvalid), errors.Is(err, fs.ErrPermission):
-		// A block device can be behind a loop device too. The file need not be read to be recognised.
+	case errors.Is(err, fs.ErrInvalid), errors.Is(err, fs.ErrPermission), errors.Is(err, unix.EIO):
+		// A block device can be behind a loop device too, and an ext4 that has shut down opens nothing.
+		// The file need not be read to be recognised.
 		fd, err := openAt(unix.AT_FDCWD, path, unix.O_PATH)
 		if err != nil {
 			return loop{}, err

@@ -23,6 +23,9 @@ func (k *kernel) Probe(ctx context.Context, path string) error {
 			if err := checkHealth(path, target.sight); err != nil {
 				return nil, err
 			}
+			if err := k.checkBacking(target.sight, 0); err != nil {
+				return nil, err
+			}
 			return statfs(path, target.local)
 		})
 	}
@@ -36,6 +39,9 @@ func (k *kernel) findProbeTarget(ctx context.Context, path string) (probeTarget,
 		// Keyed by mount and not by path, so that a new mount does not inherit a hung call.
 		// The table's mount ids are used again, but not a device that a hung call holds.
 		key := callKey{class: "statfs", mountID: s.mountID, device: unix.Mkdev(s.stat.Dev_major, s.stat.Dev_minor)}
+		if s.kind() == BlockDevice {
+			key.device = s.blockDevice() // the nodes in /dev share a mount, but not a fate
+		}
 		return probeTarget{key, s.local != "", s.kind(), unix.Mkdev(s.stat.Rdev_major, s.stat.Rdev_minor), s}, err
 	})
 }

@@ -47,28 +47,43 @@ func (p *Plugin) Detach(ctx context.Context, req volume.DetachRequest) error {
 		if !volumes.valid(id) || !s.isNode(req.Attachment.NodeID) {
 			return nil
 		}
-		detach := func() error {
-			v := s.locate(volumes, id)
-			if err := s.free(ctx, v, req.Spec.Block); err != nil {
-				return err
-			}
-			if err := s.reclaim(ctx, v); !errors.Is(err, syscall.EIO) {
-				return err
-			}
-			return nil // a disk that has shut down keeps the mark of a loan, and the next use removes it
-		}
-		return s.locked(ctx, id, func() error {
-			err := s.visit(ctx, id, letGo, detach)
-			if !errors.Is(err, volume.ErrUnavailable) {
-				return err
-			}
-			// A holder can leave while the disk is missing, or has failed.
-			if pool := s.locate(volumes, id).site.Pool; pool != "" {
-				return s.usingPool(ctx, pool, letGo, detach)
-			}
-			return detach()
-		})
+		return s.locked(ctx, id, func() error { return s.detach(ctx, id, req.Spec.Block) })
 	})
+}
+
+// detach frees a volume's device, and lets go of its pool if it was the last. The caller has the volume's lock.
+func (s *store) detach(ctx context.Context, id string, raw bool) error {
+	free := func() error {
+		v := s.locate(volumes, id)
+		if err := s.free(ctx, v, raw); err != nil {
+			return err
+		}
+		if err := s.reclaim(ctx, v); !verdict.IsAny(err, syscall.EIO, syscall.EROFS) {
+			return err
+		}
+		return nil // a disk that has given up keeps the mark of a loan, and the next use removes it
+	}
+	err := s.visit(ctx, id, letGo, free)
+	if !errors.Is(err, volume.ErrUnavailable) {
+		return err
+	}
+	// A holder can leave while the disk is missing, or has failed.
+	if pool := s.locate(volumes, id).site.Pool; pool != "" {
+		return s.usingPool(ctx, pool, letGo, free)
+	}
+	return free()
+}
+
+// detachIfDead frees a device that can never work again, and that keeps its pool or disk from being mounted afresh.
+// The step that needs a device next attaches another. If this fails, that step says why.
+func (s *store) detachIfDead(ctx context.Context, spec *volume.Spec) {
+	if !volumes.valid(spec.Handle) {
+		return
+	}
+	home := s.root(s.locate(volumes, spec.Handle).site)
+	if errors.Is(s.Mounter.Probe(ctx, home), mount.ErrDead) {
+		_ = s.detach(ctx, spec.Handle, spec.Block)
+	}
 }
 
 func (s *store) isNode(id string) bool { return id == "" || strings.EqualFold(id, s.NodeName) }

@@ -134,7 +134,13 @@ func (p *Plugin) UnmountDevice(ctx context.Context, req volume.UnmountDeviceRequ
 	if s, err := p.begin(ctx); err == nil && p.CanSupport(req.Spec) {
 		s.trimBeforeUnmount(ctx, req.Spec.Handle, req.StagingPath)
 	}
-	return p.unmount(ctx, req.Spec, req.StagingPath, mount.UnmountAll)
+	return p.unmount(ctx, req.Spec, req.StagingPath, func(s *store) error {
+		err := mount.UnmountAll(ctx, s.Mounter, req.StagingPath)
+		if err == nil {
+			s.detachIfDead(ctx, req.Spec)
+		}
+		return err
+	})
 }
 
 // SetUp binds the staged filesystem, or the device of a block volume, at the target.
@@ -166,16 +172,22 @@ func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) error {
 
 // TearDown removes the holder's bind and its mount point.
 func (p *Plugin) TearDown(ctx context.Context, req volume.TearDownRequest) error {
-	return p.unmount(ctx, req.Spec, req.TargetPath, mount.Clear)
+	return p.unmount(ctx, req.Spec, req.TargetPath, func(s *store) error {
+		err := mount.Clear(ctx, s.Mounter, req.TargetPath)
+		if err == nil && req.Spec.Block { // which has no unstage to come
+			s.detachIfDead(ctx, req.Spec)
+		}
+		return err
+	})
 }
 
 // unmount takes the volume's lock, so as not to pull a mount from under a freeze.
-func (p *Plugin) unmount(ctx context.Context, spec *volume.Spec, path string, how func(context.Context, mount.Mounter, string) error) error {
+func (p *Plugin) unmount(ctx context.Context, spec *volume.Spec, path string, how func(*store) error) error {
 	return p.undo(ctx, spec, func(s *store) error {
 		if err := checkPath(path); err != nil {
 			return err
 		}
-		return s.locked(ctx, spec.Handle, func() error { return how(ctx, s.Mounter, path) })
+		return s.locked(ctx, spec.Handle, func() error { return how(s) })
 	})
 }
 

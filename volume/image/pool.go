@@ -48,6 +48,9 @@ func useLock(pool string) string { return pool + ".use" }
 // usingPool runs f while no one unmounts the pool.
 func (s *store) usingPool(ctx context.Context, pool string, then afterUse, f func() error) error {
 	err := s.withLock(ctx, useLock(pool), bytelock.Shared, f)
+	if errors.Is(err, volume.ErrUnavailable) {
+		then = letGo // or frequent retries would keep a dead pool mounted for ever
+	}
 	// Busy may mean that the kernel has yet to close a device's file, so that gets a second try too.
 	if then == linger || s.tryLetGo(pool) != nil {
 		s.lingering.add(pool, func() { _ = s.tryLetGo(pool) })

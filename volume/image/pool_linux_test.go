@@ -45,7 +45,8 @@ func TestPoolThatHasShutDownComesBack(t *testing.T) {
 	r.shutDown(r.poolMount())
 
 	_, err := r.p.Attach(r.ctx, volume.AttachRequest{Spec: files.spec})
-	r.ErrorContains(err, "release all its volumes")
+	r.ErrorIs(err, volume.ErrUnavailable)
+	r.ErrorContains(err, "the pool's filesystem has failed")
 	r.ErrorIs(r.detach(raw.spec), volume.ErrConflict, "a target still shows its device")
 	raw.down()
 	files.down()

@@ -70,9 +70,18 @@ func (at site) checkMounted() error {
 		return volume.Postpone(unavailable{fmt.Errorf("the disk for %q is not mounted: mount it or, if its volumes are lost for good, make the directory %q", at.Dir, at.Base)})
 	}
 	if errors.Is(err, syscall.EIO) {
-		return volume.Postpone(unavailable{fmt.Errorf("the disk for %q has failed: release its volumes, and mount it afresh: %w", at.Dir, err)})
+		return at.disk().failed(err)
 	}
 	return volume.Postpone(err)
+}
+
+// failed is the error for a site whose filesystem has given up.
+func (at site) failed(cause error) error {
+	format := "the disk of the images has failed: once no process uses its volumes and a repair has let go of them, mount it afresh: %w"
+	if at.Pool != "" {
+		format = "the pool's filesystem has failed: a repair mounts it afresh once no process uses its volumes: %w"
+	}
+	return volume.Postpone(unavailable{fmt.Errorf(format, cause)})
 }
 
 // unavailable is volume.ErrUnavailable in words of its own, as no driver is at fault.
@@ -247,6 +256,12 @@ func (s *store) visit(ctx context.Context, id string, then afterUse, f func() er
 func (s *store) within(ctx context.Context, at site, then afterUse, f func() error) error {
 	if err := at.checkMounted(); err != nil {
 		return err
+	}
+	if at.Base != "" {
+		// An ext4 that has given up still shows the directory.
+		if err := s.Mounter.Probe(ctx, at.Base); errors.Is(err, mount.ErrDead) {
+			return at.disk().failed(err)
+		}
 	}
 	if at.Pool == "" {
 		return f()

@@ -199,8 +199,8 @@ func (s *store) load(k kind, id string) (*item, error) {
 		return nil, errNewerFormat(it.dir, it.Version)
 	case errors.Is(statErr, fs.ErrNotExist):
 		return nil, cmp.Or(at.checkMounted(), k.notFound(id))
-	case errors.Is(statErr, syscall.EIO) && at.Pool != "":
-		return nil, volume.Postpone(fmt.Errorf("the pool's filesystem has failed: release all its volumes, and it is mounted afresh: %w", statErr))
+	case errors.Is(err, syscall.EIO):
+		return nil, at.failed(err)
 	case statErr != nil:
 		return nil, volume.Postpone(statErr)
 	case err != nil || it.Version < 1:
