@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,17 +38,14 @@ func (op *operation) enforceAccess(h *holder, target kernel.Resolved) error {
 
 // ensureView binds h's view, unless the kernel shows it intact.
 func (op *operation) ensureView(h *holder, req view.Request) error {
-	before, intact, err := op.isIntact(h.ViewPath, h.View)
-	if intact {
-		err = op.checkSubPath(req.Access, req.Target, before)
-	}
-	if intact && err == nil && view.Enforces(before.Info, req.Access) {
+	before, err := op.checkView(h, req.Access, req.Target)
+	if err == nil {
 		return nil
 	}
 	// Only an Acquire makes a missing directory again. In the background it could get in the way of a deploy.
 	mayCreate := op.table.readHolder(h).acquirers > 0
 	req.Replace = verdict.IsAny(err, mount.ErrDead, errSubPathReplaced) || mayCreate && errors.Is(err, errSubPathMissing)
-	if err != nil && !req.Replace {
+	if !req.Replace && !verdict.IsAny(err, kernel.ErrGone, errViewLax) {
 		return err
 	}
 	hadView := h.View.State != record.None
@@ -82,7 +80,19 @@ var (
 	errSubPathMissing  = verdict.Postponef(ErrNotMounted, "the sub-path no longer exists: put it back, or repeat the acquire to make it anew")
 )
 
-// checkSubPath checks that an intact view still shows what is at the sub-path, which the volume's users can replace.
+// checkView is check for h's view, which must also have its restrictions, and show what is at its sub-path now.
+func (op *operation) checkView(h *holder, access record.Access, target kernel.Resolved) (kernel.Resolved, error) {
+	shown, err := op.check(h.ViewPath, h.View)
+	if err == nil || errors.Is(err, mount.ErrDead) { // as that of a deleted sub-path is
+		err = cmp.Or(op.checkSubPath(access, target, shown), err)
+	}
+	if err == nil && !view.Enforces(shown.Info, access) {
+		err = errViewLax
+	}
+	return shown, err
+}
+
+// checkSubPath checks that a view still shows what is at the sub-path, which the volume's users can replace.
 func (op *operation) checkSubPath(access record.Access, target, shown kernel.Resolved) error {
 	if access.SubPath == "" {
 		return nil

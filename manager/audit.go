@@ -12,7 +12,6 @@ import (
 	"github.com/volkit/volkit/manager/internal/kernel"
 	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/manager/internal/retry"
-	"github.com/volkit/volkit/manager/internal/view"
 	"github.com/volkit/volkit/mount"
 )
 
@@ -66,20 +65,11 @@ func (op *operation) checkHolder(h *holder) error {
 	if err != nil || h.View.State == record.None && !op.options(h).OfView().NeedsView() {
 		return err
 	}
-	shown, err := op.check(h.ViewPath, h.View)
-	if err != nil {
+	access := op.options(h).OfView()
+	if _, err := op.checkView(h, access, target); err != nil || !access.HasUser {
 		return err
 	}
-	access := op.options(h).OfView()
-	if !view.Enforces(shown.Info, access) {
-		return errViewLax
-	}
-	if access.HasUser {
-		if err := grant.Check(op.root.Dir, access.User); err != nil {
-			return err
-		}
-	}
-	return op.checkSubPath(access, target, shown)
+	return grant.Check(op.root.Dir, access.User)
 }
 
 // auditor compares the records with the kernel without taking a volume's lock.

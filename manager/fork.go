@@ -133,6 +133,9 @@ func (op forking) checkOverlay(h *holder, lower kernel.Resolved) (kernel.Resolve
 	if err == nil && lower.FileID != h.LowerID {
 		return shown, errLowerReplaced
 	}
+	if err == nil {
+		err = op.layers(h).ProbeCap(op.root)
+	}
 	return shown, err
 }
 

@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -19,7 +20,7 @@ func (op *operation) ensureMounted(h *holder) error {
 	err := op.takeSteps(h)
 	// A repair is a fresh start, which a first time has just had. For an ephemeral volume it would delete the data.
 	if needsRepair(err) && !firstTime && !op.usage.Traits.Ephemeral {
-		err = op.repair(h, err)
+		err = repairing{op}.repair(h, err)
 	}
 
 	for _, remounted := range op.remounted {
@@ -38,10 +39,16 @@ func (op *operation) ensureMounted(h *holder) error {
 // needsRepair reports whether repeating a step cannot help: plugins say OK over a dead or forgotten mount.
 func needsRepair(err error) bool { return verdict.IsAny(err, mount.ErrDead, errStale) }
 
+// repairing is the part of an operation that replaces a mount which repeating a step would leave as it is.
+type repairing struct{ *operation }
+
 // repair undoes steps and takes them again, after takeSteps has failed with err. It goes no
 // deeper than it must: first a new publish, then a new stage. It takes no working mount from anyone.
-func (op *operation) repair(h *holder, err error) error {
-	sharing := slices.Concat(forking{op}.sharers(h), op.sharersOfDeadDevice(h), []*holder{h})
+func (op repairing) repair(h *holder, err error) error {
+	if err := op.checkHostPathExists(h); err != nil {
+		return err
+	}
+	sharing := slices.Concat(forking(op).sharers(h), op.sharersOfDeadDevice(h), []*holder{h})
 	hasMount := func(h *holder) bool { return !op.hasNothingToLose(h) }
 	if h.Publish.NeedsUndo() && !slices.ContainsFunc(sharing, hasMount) {
 		if err := op.unpublishForRepair(sharing...); err != nil {
@@ -68,7 +75,7 @@ func (op *operation) repair(h *holder, err error) error {
 	if err := op.unpublishForRepair(all...); err != nil {
 		return err
 	}
-	if err := op.undoPastDeadMount(op.volume.Staging, func() error { return teardown{op}.unstage(h) }); err != nil {
+	if err := op.undoPastDeadMount(op.volume.Staging, func() error { return teardown(op).unstage(h) }); err != nil {
 		return err
 	}
 	err = op.takeSteps(h)
@@ -78,8 +85,30 @@ func (op *operation) repair(h *holder, err error) error {
 	return err
 }
 
+// checkHostPathExists keeps a repair in the background from making a deleted host path again: its owner may be about to put it back.
+func (op repairing) checkHostPathExists(h *holder) error {
+	if op.table.readHolder(h).acquirers > 0 {
+		return nil
+	}
+	plugin, err := op.findPlugin()
+	if err != nil {
+		return err
+	}
+	traits, err := describe(plugin, op.usage.Spec) // the record lacks the path
+	path := traits.HostPath
+	if err != nil || path == "" {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(op.lifetime, op.cfg.ProbeTimeout)
+	defer cancel()
+	if info, err := op.cfg.Mounter.Inspect(ctx, path); err == nil && info.Kind == mount.Missing {
+		return verdict.Postponef(ErrNotMounted, "%q no longer exists: put it back, or repeat the acquire", path)
+	}
+	return nil
+}
+
 // sharersOfDeadDevice returns the other holders of a block volume whose device is dead. A plugin cannot replace it while any target shows it.
-func (op *operation) sharersOfDeadDevice(h *holder) []*holder {
+func (op repairing) sharersOfDeadDevice(h *holder) []*holder {
 	if !op.usage.Spec.Block {
 		return nil
 	}
@@ -94,7 +123,7 @@ func isOwnOutcome(err error) bool { return err == nil || errors.Is(err, mount.Er
 
 // undoPastDeadMount runs undo, and again if a dead mount at path was in its way. A process that has its working directory
 // there may stay for ever, and has nothing left to lose. While the driver is away the mount stays, as a bare path would take writes.
-func (op *operation) undoPastDeadMount(path string, undo func() error) error {
+func (op repairing) undoPastDeadMount(path string, undo func() error) error {
 	err := undo()
 	if err == nil || noAnswer(err) || errors.Is(err, registry.ErrNoPluginMatched) {
 		return err
@@ -106,7 +135,7 @@ func (op *operation) undoPastDeadMount(path string, undo func() error) error {
 }
 
 // bringBack mounts the ready holders again that were unpublished for the repair of h.
-func (op *operation) bringBack(holders []*holder, h *holder) {
+func (op repairing) bringBack(holders []*holder, h *holder) {
 	for _, other := range holders {
 		if other != h && op.table.readHolder(other).Phase == record.Ready {
 			op.recordResult(other, op.takeSteps(other))
@@ -115,7 +144,7 @@ func (op *operation) bringBack(holders []*holder, h *holder) {
 }
 
 // hasNothingToLose reports whether h certainly has no working mount.
-func (op *operation) hasNothingToLose(h *holder) bool {
+func (op repairing) hasNothingToLose(h *holder) bool {
 	if isFork(h) {
 		// An overlay answers for its upper layer alone, and goes on working if its lower one is only unmounted.
 		if _, err := op.check(h.Target, h.Publish); errors.Is(err, mount.ErrDead) {
@@ -146,7 +175,7 @@ func (op *operation) hasNothingToLose(h *holder) bool {
 
 // unpublishForRepair unpublishes holders that are to be published again. They stay ready,
 // so their doubt must be on disk first, or after a crash they would vouch for their steps.
-func (op *operation) unpublishForRepair(holders ...*holder) error {
+func (op repairing) unpublishForRepair(holders ...*holder) error {
 	for _, h := range holders {
 		if h.Publish.State == record.Done {
 			op.setProgress(h, &h.Publish, record.InDoubt)
@@ -159,7 +188,7 @@ func (op *operation) unpublishForRepair(holders ...*holder) error {
 		if err := op.removeOwnMounts(h); err != nil {
 			return err
 		}
-		if err := op.undoPastDeadMount(h.Target, func() error { return teardown{op}.unpublishFromPlugin(h) }); err != nil {
+		if err := op.undoPastDeadMount(h.Target, func() error { return teardown(op).unpublishFromPlugin(h) }); err != nil {
 			return err
 		}
 	}
@@ -167,20 +196,20 @@ func (op *operation) unpublishForRepair(holders ...*holder) error {
 }
 
 // removeOwnMounts takes down what the manager has mounted over h's target.
-func (op *operation) removeOwnMounts(h *holder) error {
+func (op repairing) removeOwnMounts(h *holder) error {
 	if !isFork(h) {
-		return op.undoPastDeadMount(h.ViewPath, func() error { return teardown{op}.removeView(h) })
+		return op.undoPastDeadMount(h.ViewPath, func() error { return teardown(op).removeView(h) })
 	}
 	// A fork that is in use cannot be detached, as the next overlay would share its upper directory.
 	// It does not keep the target busy, so it stays as it is, and only its own repair has to wait.
-	err := forking{op}.takeDown(h)
+	err := forking(op).takeDown(h)
 	if errors.Is(err, mount.ErrBusy) {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	return teardown{op}.removeView(h)
+	return teardown(op).removeView(h)
 }
 
 // mountOver runs cover, which mounts on one of h's paths. What a workload has written to the bare path is kept and reported.

@@ -18,7 +18,15 @@ const emergencyOption = "emergency_ro"
 var (
 	errShutDown      = fmt.Errorf("%w: the filesystem has shut down, as it does after an error: see the kernel's log", ErrDead)
 	errErrorReadOnly = fmt.Errorf("%w: the filesystem has turned read-only after an error: see the kernel's log", ErrDead)
+	errDeleted       = fmt.Errorf("%w: what was bound here has been deleted", ErrDead)
 )
+
+// isDeleted reports whether only a bind still leads to what was seen. A device works without its name,
+// and a server need not count links.
+func (s *sight) isDeleted() bool {
+	isDevice := s.kind() == BlockDevice || s.kind() == CharDevice
+	return s.local != "" && !isDevice && s.stat.Mask&unix.STATX_NLINK != 0 && s.stat.Nlink == 0
+}
 
 // checkHealth finds the disk filesystems that have given up, which still answer statfs.
 // It changes no file, and the mount's own read-only flag makes no difference.

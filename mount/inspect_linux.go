@@ -14,7 +14,7 @@ import (
 
 const (
 	statxFlags = unix.AT_STATX_DONT_SYNC | unix.AT_NO_AUTOMOUNT
-	statxMask  = unix.STATX_TYPE | unix.STATX_MODE | unix.STATX_INO | unix.STATX_BTIME
+	statxMask  = unix.STATX_TYPE | unix.STATX_MODE | unix.STATX_INO | unix.STATX_BTIME | unix.STATX_NLINK
 	// maxLooks bounds how often a look is repeated because the mounts changed under it.
 	maxLooks = 16
 )

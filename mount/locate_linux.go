@@ -20,6 +20,10 @@ func (k *kernel) Locate(ctx context.Context, path string) (Location, error) {
 }
 
 func (k *kernel) locate(path string) (Location, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(path, &stat); isDead(err) { // or it would pass for missing, and so for a part of the filesystem above
+		return Location{}, fmt.Errorf("%w: %w", ErrDead, err)
+	}
 	path, rest := resolvePart(path)
 	if path == "" {
 		return Location{}, unix.ELOOP

@@ -196,7 +196,7 @@ var (
 	ErrBusy = errors.New("mount is in use")
 	// ErrDead means that the filesystem's server has gone: a FUSE daemon died, a handle is stale.
 	// Or an ext4 or xfs has shut down, or turned read-only after an error; or the disk, or the filesystem
-	// that has a loop device's file, has gone that way. Only a fresh mount can work.
+	// that has a loop device's file, has gone that way. Or the source of a bind has been deleted. Only a fresh mount can work.
 	ErrDead = errors.New("mount is dead")
 	// ErrHung means that the filesystem did not answer in time.
 	ErrHung = errors.New("mount does not answer")

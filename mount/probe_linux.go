@@ -18,6 +18,9 @@ type probeTarget struct {
 
 func (k *kernel) Probe(ctx context.Context, path string) error {
 	target, err := k.findProbeTarget(ctx, path)
+	if err == nil && target.sight.isDeleted() {
+		err = errDeleted
+	}
 	if err == nil {
 		_, err = run(ctx, &k.calls, target.key, path, func() (*unix.Statfs_t, error) {
 			if err := checkHealth(path, target.sight); err != nil {

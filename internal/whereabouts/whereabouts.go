@@ -34,7 +34,6 @@ const (
 // record is the content of a path's file.
 type record struct {
 	Version int `json:"version"`
-	// Path is for people who look into the directory.
 	Path       string `json:"path"`
 	MountPoint string `json:"mountPoint"`
 	FSType     string `json:"fsType,omitempty"`
@@ -70,7 +69,7 @@ type Memory struct {
 }
 
 // Check refuses, retryably, a path that is not on the filesystem that it was on. The path need not exist.
-// For a path with no record, it refuses one that /etc/fstab puts on a filesystem that is not mounted.
+// For a path with no record, it refuses one that /etc/fstab, or another path's record, puts on a filesystem that is not mounted.
 func (m Memory) Check(ctx context.Context, path string) error {
 	locator, ok := mount.AsLocator(m.Host.Mounter)
 	if !ok || m.Host.Dir == "" {
@@ -80,16 +79,37 @@ func (m Memory) Check(ctx context.Context, path string) error {
 	if err != nil {
 		return volume.Postpone(err)
 	}
-	was, err := m.load(path)
+	was, err := load(m.file(path))
 	if errors.Is(err, fs.ErrNotExist) {
-		return checkFstab(location)
+		return cmp.Or(checkFstab(location), m.checkNeighbours(ctx, location))
 	} else if err != nil {
 		return err
 	}
-	if now := recordOf(path, location); !was.stillHolds(now) {
-		return verdict.Postponef(volume.ErrNotFound, "%q was on %v, and is now on %v: mount its disk or, if it was moved on purpose, remove the file %q", path, was, now, m.file(path))
+	if !was.stillHolds(recordOf(path, location)) {
+		return m.errMoved(was, location)
 	}
 	return nil
+}
+
+// checkNeighbours refuses a path that has yet to be made, if another's record puts it on a disk that is not mounted.
+func (m Memory) checkNeighbours(ctx context.Context, at mount.Location) error {
+	if info, err := m.Host.Mounter.Inspect(ctx, at.Path); err != nil || info.Kind != mount.Missing {
+		return volume.Postpone(err)
+	}
+	dir := filepath.Join(m.Host.Dir, recordsDir)
+	entries, _ := os.ReadDir(dir) // there may be no record yet
+	for _, entry := range entries {
+		other, err := load(filepath.Join(dir, entry.Name()))
+		if err == nil && beneath(at.Path, other.MountPoint) && beneath(other.MountPoint, at.MountPoint) {
+			return m.errMoved(other, at)
+		}
+	}
+	return nil
+}
+
+func (m Memory) errMoved(was record, now mount.Location) error {
+	return verdict.Postponef(volume.ErrNotFound, "%q was on %v, and is now on %v: mount its disk or, if it was moved on purpose, remove the file %q",
+		was.Path, was, recordOf(was.Path, now), m.file(was.Path))
 }
 
 // Learn records where path is, if it has no record and is what the mount at shownAt shows. Any step that has such
@@ -132,8 +152,7 @@ func (m Memory) file(path string) string {
 	return filepath.Join(m.Host.Dir, recordsDir, fmt.Sprintf("%x.json", sum[:16]))
 }
 
-func (m Memory) load(path string) (record, error) {
-	file := m.file(path)
+func load(file string) (record, error) {
 	data, err := os.ReadFile(file)
 	if err != nil {
 		return record{}, volume.Postpone(err)
@@ -144,7 +163,7 @@ func (m Memory) load(path string) (record, error) {
 	case r.Version > formatVersion:
 		return record{}, volume.Refuse(fmt.Errorf("%q has format version %d, and this volkit reads up to %d: use a newer one", file, r.Version, formatVersion))
 	case err != nil || r.Version < 1 || r.MountPoint == "":
-		return record{}, volume.Postpone(fmt.Errorf("the record of which filesystem %q is on is damaged: see that its disk is mounted, and remove the file %q", path, file))
+		return record{}, volume.Postpone(fmt.Errorf("the record of which filesystem the path is on is damaged: see that its disk is mounted, and remove the file %q", file))
 	}
 	return r, nil
 }

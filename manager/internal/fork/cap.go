@@ -7,7 +7,10 @@ import (
 	"io/fs"
 	"os"
 
+	"github.com/volkit/volkit/internal/blockfs"
+	"github.com/volkit/volkit/manager/internal/kernel"
 	"github.com/volkit/volkit/mount"
+	"github.com/volkit/volkit/volume"
 )
 
 // The limits of a cap. Below the first, the filesystem's own journal and tables take most of it.
@@ -40,7 +43,20 @@ func (l Layers) mountImage(ctx context.Context, mounter mount.Mounter) error {
 	if err != nil {
 		return err
 	}
-	return mount.EnsureMount(ctx, mounter, mount.MountRequest{Source: loop.Device, Target: l.capped(), FSType: capFSType})
+	filesystem := blockfs.Request{Device: loop.Device, Name: l.image(), Target: l.capped(), FSType: capFSType}
+	return blockfs.Mount(ctx, volume.VolumeHost{Mounter: mounter}, filesystem)
+}
+
+// ProbeCap asks the filesystem that caps the fork, if there is one, whether it works. An overlay does not pass that on.
+func (l Layers) ProbeCap(root kernel.Root) error {
+	if l.Size == 0 {
+		return nil
+	}
+	err := root.Probe(l.capped())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // the overlay has a mount of its own
+	}
+	return err
 }
 
 // makeImage names the image once it is complete, so that one which has its name is never formatted.
