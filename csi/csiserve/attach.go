@@ -38,7 +38,7 @@ func (s *server) steps(ctx context.Context, spec *volume.Spec) (attaches, stages
 	return attaches, stages, volume.Postpone(err)
 }
 
-func (s *server) ControllerPublishVolume(ctx context.Context, req *pb.ControllerPublishVolumeRequest) (*pb.ControllerPublishVolumeResponse, error) {
+func (s controllerService) ControllerPublishVolume(ctx context.Context, req *pb.ControllerPublishVolumeRequest) (*pb.ControllerPublishVolumeResponse, error) {
 	u, err := s.use(ctx, req.VolumeId, req.VolumeCapability, req.VolumeContext, codes.InvalidArgument)
 	if err != nil {
 		return nil, err
@@ -85,7 +85,7 @@ func (s *server) attach(ctx context.Context, u record, node string, secret volum
 	return r.Attachment, err
 }
 
-func (s *server) ControllerUnpublishVolume(ctx context.Context, req *pb.ControllerUnpublishVolumeRequest) (*pb.ControllerUnpublishVolumeResponse, error) {
+func (s controllerService) ControllerUnpublishVolume(ctx context.Context, req *pb.ControllerUnpublishVolumeRequest) (*pb.ControllerUnpublishVolumeResponse, error) {
 	reply := &pb.ControllerUnpublishVolumeResponse{}
 	node, exists, err := s.nodeFor(ctx, req.NodeId)
 	if err != nil || req.NodeId != "" && !exists {

@@ -39,7 +39,7 @@ func (g *group) members(given []string) ([]string, error) {
 	return ids, nil
 }
 
-func (s *server) CreateVolumeGroupSnapshot(ctx context.Context, req *pb.CreateVolumeGroupSnapshotRequest) (*pb.CreateVolumeGroupSnapshotResponse, error) {
+func (s controllerService) CreateVolumeGroupSnapshot(ctx context.Context, req *pb.CreateVolumeGroupSnapshotRequest) (*pb.CreateVolumeGroupSnapshotResponse, error) {
 	if err := volume.Refuse(wire.CheckName(req.Name)); err != nil {
 		return nil, err
 	}
@@ -47,7 +47,7 @@ func (s *server) CreateVolumeGroupSnapshot(ctx context.Context, req *pb.CreateVo
 	return &pb.CreateVolumeGroupSnapshotResponse{GroupSnapshot: groupOf(g)}, err
 }
 
-func (s *server) takeGroup(ctx context.Context, g group, secret volume.Secret) (volume.GroupSnapshot, error) {
+func (s controllerService) takeGroup(ctx context.Context, g group, secret volume.Secret) (volume.GroupSnapshot, error) {
 	req := volume.CreateGroupSnapshotRequest{Name: g.Name, Parameters: g.Parameters, Secret: secret}
 	subjects := []subject{{"group snapshot name", g.Name}}
 	for _, handle := range g.Volumes {
@@ -69,7 +69,7 @@ func (s *server) takeGroup(ctx context.Context, g group, secret volume.Secret) (
 	return g.Last, s.state.put(ctx, key(grouped, g.Last.ID), record{Spec: &volume.Spec{Driver: s.Plugin.GetPluginName()}, Group: &g})
 }
 
-func (s *server) GetVolumeGroupSnapshot(ctx context.Context, req *pb.GetVolumeGroupSnapshotRequest) (*pb.GetVolumeGroupSnapshotResponse, error) {
+func (s controllerService) GetVolumeGroupSnapshot(ctx context.Context, req *pb.GetVolumeGroupSnapshotRequest) (*pb.GetVolumeGroupSnapshotResponse, error) {
 	release, err := s.hold(ctx, subject{"group snapshot", req.GroupSnapshotId})
 	if err != nil {
 		return nil, err
@@ -89,7 +89,7 @@ func (s *server) GetVolumeGroupSnapshot(ctx context.Context, req *pb.GetVolumeGr
 	return &pb.GetVolumeGroupSnapshotResponse{GroupSnapshot: groupOf(g)}, err
 }
 
-func (s *server) DeleteVolumeGroupSnapshot(ctx context.Context, req *pb.DeleteVolumeGroupSnapshotRequest) (*pb.DeleteVolumeGroupSnapshotResponse, error) {
+func (s controllerService) DeleteVolumeGroupSnapshot(ctx context.Context, req *pb.DeleteVolumeGroupSnapshotRequest) (*pb.DeleteVolumeGroupSnapshotResponse, error) {
 	release, err := s.hold(ctx, subject{"group snapshot", req.GroupSnapshotId})
 	if err != nil {
 		return nil, err

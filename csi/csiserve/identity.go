@@ -44,7 +44,7 @@ func (s *server) require(ctx context.Context, f capability.Feature, code codes.C
 	return err
 }
 
-func (s *server) GetPluginInfo(ctx context.Context, _ *pb.GetPluginInfoRequest) (*pb.GetPluginInfoResponse, error) {
+func (s identityService) GetPluginInfo(ctx context.Context, _ *pb.GetPluginInfoRequest) (*pb.GetPluginInfoResponse, error) {
 	version := s.Version
 	if p, err := volume.Capabilities(ctx, s.Plugin); err == nil {
 		version = cmp.Or(version, p.Version)
@@ -52,7 +52,7 @@ func (s *server) GetPluginInfo(ctx context.Context, _ *pb.GetPluginInfoRequest) 
 	return &pb.GetPluginInfoResponse{Name: s.Name, VendorVersion: cmp.Or(version, "unknown")}, nil
 }
 
-func (s *server) Probe(ctx context.Context, _ *pb.ProbeRequest) (*pb.ProbeResponse, error) {
+func (s identityService) Probe(ctx context.Context, _ *pb.ProbeRequest) (*pb.ProbeResponse, error) {
 	if p, ok := s.Plugin.(volume.Pinger); ok {
 		if err := p.Ping(ctx); err != nil {
 			return nil, status.Error(codes.FailedPrecondition, err.Error())
@@ -101,7 +101,7 @@ func pick[T any](o offer, table []advertised[T]) (picked []T) {
 	return picked
 }
 
-func (s *server) GetPluginCapabilities(ctx context.Context, _ *pb.GetPluginCapabilitiesRequest) (*pb.GetPluginCapabilitiesResponse, error) {
+func (s identityService) GetPluginCapabilities(ctx context.Context, _ *pb.GetPluginCapabilitiesRequest) (*pb.GetPluginCapabilitiesResponse, error) {
 	o, err := s.offer(ctx)
 	types, reply := pick(o, services), &pb.GetPluginCapabilitiesResponse{}
 	if len(pick(o, controllerCaps)) > 0 || o.has(capability.GroupSnapshot) {
@@ -120,7 +120,7 @@ func (s *server) GetPluginCapabilities(ctx context.Context, _ *pb.GetPluginCapab
 	return reply, err
 }
 
-func (s *server) ControllerGetCapabilities(ctx context.Context, _ *pb.ControllerGetCapabilitiesRequest) (*pb.ControllerGetCapabilitiesResponse, error) {
+func (s controllerService) ControllerGetCapabilities(ctx context.Context, _ *pb.ControllerGetCapabilitiesRequest) (*pb.ControllerGetCapabilitiesResponse, error) {
 	o, err := s.offer(ctx)
 	types, reply := pick(o, controllerCaps), &pb.ControllerGetCapabilitiesResponse{}
 	if len(types) > 0 && o.has(volume.ReadWriteOncePod.Feature()) {
@@ -132,14 +132,14 @@ func (s *server) ControllerGetCapabilities(ctx context.Context, _ *pb.Controller
 	return reply, err
 }
 
-func (s *server) GroupControllerGetCapabilities(ctx context.Context, _ *pb.GroupControllerGetCapabilitiesRequest) (*pb.GroupControllerGetCapabilitiesResponse, error) {
+func (s controllerService) GroupControllerGetCapabilities(ctx context.Context, _ *pb.GroupControllerGetCapabilitiesRequest) (*pb.GroupControllerGetCapabilitiesResponse, error) {
 	rpc := &pb.GroupControllerServiceCapability_RPC{Type: pb.GroupControllerServiceCapability_RPC_CREATE_DELETE_GET_VOLUME_GROUP_SNAPSHOT}
 	return &pb.GroupControllerGetCapabilitiesResponse{
 		Capabilities: []*pb.GroupControllerServiceCapability{{Type: &pb.GroupControllerServiceCapability_Rpc{Rpc: rpc}}},
 	}, s.require(ctx, capability.GroupSnapshot, codes.Unimplemented)
 }
 
-func (s *server) NodeGetCapabilities(ctx context.Context, _ *pb.NodeGetCapabilitiesRequest) (*pb.NodeGetCapabilitiesResponse, error) {
+func (s nodeService) NodeGetCapabilities(ctx context.Context, _ *pb.NodeGetCapabilitiesRequest) (*pb.NodeGetCapabilitiesResponse, error) {
 	o, err := s.offer(ctx)
 	if err != nil {
 		return nil, err
@@ -155,7 +155,7 @@ func (s *server) NodeGetCapabilities(ctx context.Context, _ *pb.NodeGetCapabilit
 	return reply, err
 }
 
-func (s *server) NodeGetInfo(ctx context.Context, _ *pb.NodeGetInfoRequest) (*pb.NodeGetInfoResponse, error) {
+func (s nodeService) NodeGetInfo(ctx context.Context, _ *pb.NodeGetInfoRequest) (*pb.NodeGetInfoResponse, error) {
 	node, err := s.node(ctx)
 	return &pb.NodeGetInfoResponse{NodeId: cmp.Or(node.ID, s.Host.NodeName), MaxVolumesPerNode: node.MaxVolumes, AccessibleTopology: s.topology(node.Topology)}, err
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/volkit/volkit/volume"
 )
 
-func (s *server) ListVolumes(ctx context.Context, req *pb.ListVolumesRequest) (*pb.ListVolumesResponse, error) {
+func (s controllerService) ListVolumes(ctx context.Context, req *pb.ListVolumesRequest) (*pb.ListVolumesResponse, error) {
 	all, err := s.Plugin.(volume.VolumeLister).ListVolumes(ctx, volume.ListVolumesRequest{})
 	if err != nil {
 		return nil, err
@@ -30,7 +30,7 @@ func (s *server) ListVolumes(ctx context.Context, req *pb.ListVolumesRequest) (*
 	return reply, err
 }
 
-func (s *server) ListSnapshots(ctx context.Context, req *pb.ListSnapshotsRequest) (*pb.ListSnapshotsResponse, error) {
+func (s controllerService) ListSnapshots(ctx context.Context, req *pb.ListSnapshotsRequest) (*pb.ListSnapshotsResponse, error) {
 	all, err := s.Plugin.(volume.SnapshotLister).ListSnapshots(ctx, volume.ListSnapshotsRequest{ID: req.SnapshotId, Volume: req.SourceVolumeId, Secret: req.Secrets})
 	if err != nil {
 		return nil, err

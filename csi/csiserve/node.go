@@ -28,7 +28,7 @@ func checkPath(path string) error {
 }
 
 // claim holds u's volume and k's path, and checks that the one may go at the other.
-func (s *server) claim(ctx context.Context, k store.Key, u use) (release func(), err error) {
+func (s nodeService) claim(ctx context.Context, k store.Key, u use) (release func(), err error) {
 	if err := checkPath(k.Name); err != nil {
 		return nil, err
 	}
@@ -42,7 +42,7 @@ func (s *server) claim(ctx context.Context, k store.Key, u use) (release func(),
 	return release, nil
 }
 
-func (s *server) vacant(ctx context.Context, k store.Key, u use) error {
+func (s nodeService) vacant(ctx context.Context, k store.Key, u use) error {
 	old, repeat := s.state.get(k)
 	if repeat && sameUse(old, u.record) {
 		return nil
@@ -87,7 +87,7 @@ func (s *server) occupied(ctx context.Context, path string) (bool, error) {
 	return len(entries) > 0, volume.Postpone(err)
 }
 
-func (s *server) NodeStageVolume(ctx context.Context, req *pb.NodeStageVolumeRequest) (*pb.NodeStageVolumeResponse, error) {
+func (s nodeService) NodeStageVolume(ctx context.Context, req *pb.NodeStageVolumeRequest) (*pb.NodeStageVolumeResponse, error) {
 	u, err := s.use(ctx, req.VolumeId, req.VolumeCapability, req.VolumeContext, codes.FailedPrecondition)
 	if err != nil {
 		return nil, err
@@ -125,7 +125,7 @@ func (s *server) NodeStageVolume(ctx context.Context, req *pb.NodeStageVolumeReq
 	}, func() error { return s.unstage(ctx, k.Name, u.record) })
 }
 
-func (s *server) NodeUnstageVolume(ctx context.Context, req *pb.NodeUnstageVolumeRequest) (*pb.NodeUnstageVolumeResponse, error) {
+func (s nodeService) NodeUnstageVolume(ctx context.Context, req *pb.NodeUnstageVolumeRequest) (*pb.NodeUnstageVolumeResponse, error) {
 	path := req.StagingTargetPath
 	return &pb.NodeUnstageVolumeResponse{}, s.undo(ctx, key(staged, path), req.VolumeId, func(r record) error {
 		for target, holder := range s.state.of(published, r.Volume) {
@@ -140,7 +140,7 @@ func (s *server) NodeUnstageVolume(ctx context.Context, req *pb.NodeUnstageVolum
 	})
 }
 
-func (s *server) unstage(ctx context.Context, path string, r record) error {
+func (s nodeService) unstage(ctx context.Context, path string, r record) error {
 	if r.Stages {
 		if err := s.Plugin.(volume.DeviceMountable).UnmountDevice(ctx, volume.UnmountDeviceRequest{Spec: r.Spec, StagingPath: path}); err != nil {
 			return err
@@ -160,7 +160,7 @@ func (s *server) unstage(ctx context.Context, path string, r record) error {
 
 // renew replaces a bare staging directory with a new one. A mount namespace that was made while the volume was staged
 // has a copy of the mount, which keeps the device busy until the mount point is removed. The caller may still want the directory.
-func (s *server) renew(ctx context.Context, path string) error {
+func (s nodeService) renew(ctx context.Context, path string) error {
 	at, err := s.Host.Mounter.Inspect(ctx, path)
 	if err != nil || at.Mounted || at.Kind != mount.Directory {
 		return err
@@ -175,7 +175,7 @@ func (s *server) renew(ctx context.Context, path string) error {
 	return errors.Join(os.Mkdir(path, info.Mode().Perm()), os.Chmod(path, info.Mode()))
 }
 
-func (s *server) NodePublishVolume(ctx context.Context, req *pb.NodePublishVolumeRequest) (*pb.NodePublishVolumeResponse, error) {
+func (s nodeService) NodePublishVolume(ctx context.Context, req *pb.NodePublishVolumeRequest) (*pb.NodePublishVolumeResponse, error) {
 	u, err := s.use(ctx, req.VolumeId, req.VolumeCapability, req.VolumeContext, codes.FailedPrecondition)
 	if err != nil {
 		return nil, err
@@ -209,7 +209,7 @@ func (s *server) NodePublishVolume(ctx context.Context, req *pb.NodePublishVolum
 }
 
 // stagingFor returns the staging path for the plugin, which will bind whatever is there.
-func (s *server) stagingFor(ctx context.Context, u use) (string, error) {
+func (s nodeService) stagingFor(ctx context.Context, u use) (string, error) {
 	attaches, stages, err := s.steps(ctx, u.Spec)
 	if err != nil || !stages && (!attaches || !s.AttachOnStage) {
 		return "", err
@@ -221,7 +221,7 @@ func (s *server) stagingFor(ctx context.Context, u use) (string, error) {
 }
 
 // stagedAt returns path if the plugin has staged a volume there.
-func (s *server) stagedAt(path string) string {
+func (s nodeService) stagedAt(path string) string {
 	if r, _ := s.state.get(key(staged, path)); r.Stages {
 		return path
 	}
@@ -229,7 +229,7 @@ func (s *server) stagedAt(path string) string {
 }
 
 // alone refuses a second target where either asks to be the only one.
-func (s *server) alone(ctx context.Context, u use, target string) error {
+func (s nodeService) alone(ctx context.Context, u use, target string) error {
 	for other, r := range s.state.of(published, u.Volume) {
 		if other == target || u.traits.Ephemeral || r.Spec.AccessMode != volume.ReadWriteOncePod && u.Spec.AccessMode != volume.ReadWriteOncePod {
 			continue
@@ -241,14 +241,14 @@ func (s *server) alone(ctx context.Context, u use, target string) error {
 	return nil
 }
 
-func (s *server) NodeUnpublishVolume(ctx context.Context, req *pb.NodeUnpublishVolumeRequest) (*pb.NodeUnpublishVolumeResponse, error) {
+func (s nodeService) NodeUnpublishVolume(ctx context.Context, req *pb.NodeUnpublishVolumeRequest) (*pb.NodeUnpublishVolumeResponse, error) {
 	return &pb.NodeUnpublishVolumeResponse{}, s.undo(ctx, key(published, req.TargetPath), req.VolumeId, func(r record) error {
 		return s.Plugin.TearDown(ctx, volume.TearDownRequest{Spec: r.Spec, TargetPath: req.TargetPath})
 	})
 }
 
 // undo takes an inverse step and forgets its record. A path that is not on record for the volume is left alone.
-func (s *server) undo(ctx context.Context, k store.Key, handle string, inverse func(record) error) error {
+func (s nodeService) undo(ctx context.Context, k store.Key, handle string, inverse func(record) error) error {
 	if err := checkPath(k.Name); err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ type location struct {
 }
 
 // at holds a volume that shows at path.
-func (s *server) at(ctx context.Context, handle, path string) (l location, release func(), err error) {
+func (s nodeService) at(ctx context.Context, handle, path string) (l location, release func(), err error) {
 	if l, err = s.locate(ctx, handle, path); err != nil {
 		return l, nil, err
 	}
@@ -35,7 +35,7 @@ func (s *server) at(ctx context.Context, handle, path string) (l location, relea
 }
 
 // locate finds the volume's target or staging path that path stands for.
-func (s *server) locate(ctx context.Context, handle, path string) (location, error) {
+func (s nodeService) locate(ctx context.Context, handle, path string) (location, error) {
 	r, ok := s.state.get(key(published, path))
 	if !ok {
 		r, ok = s.state.get(key(staged, path))
@@ -54,7 +54,7 @@ func (s *server) locate(ctx context.Context, handle, path string) (location, err
 }
 
 // sameDevice reports whether both paths are known to show one device node.
-func (s *server) sameDevice(ctx context.Context, path, target string) bool {
+func (s nodeService) sameDevice(ctx context.Context, path, target string) bool {
 	if checkPath(path) != nil {
 		return false
 	}
@@ -63,7 +63,7 @@ func (s *server) sameDevice(ctx context.Context, path, target string) bool {
 	return errA == nil && errB == nil && a.Kind == mount.BlockDevice && a.FileID == b.FileID
 }
 
-func (s *server) NodeExpandVolume(ctx context.Context, req *pb.NodeExpandVolumeRequest) (*pb.NodeExpandVolumeResponse, error) {
+func (s nodeService) NodeExpandVolume(ctx context.Context, req *pb.NodeExpandVolumeRequest) (*pb.NodeExpandVolumeResponse, error) {
 	size, err := sizeOf(req.CapacityRange)
 	if err != nil {
 		return nil, err
@@ -78,7 +78,7 @@ func (s *server) NodeExpandVolume(ctx context.Context, req *pb.NodeExpandVolumeR
 	})
 }
 
-func (s *server) NodeGetVolumeStats(ctx context.Context, req *pb.NodeGetVolumeStatsRequest) (*pb.NodeGetVolumeStatsResponse, error) {
+func (s nodeService) NodeGetVolumeStats(ctx context.Context, req *pb.NodeGetVolumeStatsRequest) (*pb.NodeGetVolumeStatsResponse, error) {
 	r, release, err := s.at(ctx, req.VolumeId, req.VolumePath)
 	if err != nil {
 		return nil, err
@@ -95,7 +95,7 @@ func (s *server) NodeGetVolumeStats(ctx context.Context, req *pb.NodeGetVolumeSt
 	return reply, err
 }
 
-func (s *server) NodeGetVolumeHealth(ctx context.Context, req *pb.NodeGetVolumeHealthRequest) (*pb.NodeGetVolumeHealthResponse, error) {
+func (s nodeService) NodeGetVolumeHealth(ctx context.Context, req *pb.NodeGetVolumeHealthRequest) (*pb.NodeGetVolumeHealthResponse, error) {
 	reply := &pb.NodeGetVolumeHealthResponse{VolumeHealth: &pb.VolumeHealth{VolumeId: req.VolumeId}}
 	path := req.VolumePublishPath
 	for target := range s.state.of(published, req.VolumeId) {

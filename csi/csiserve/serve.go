@@ -62,12 +62,25 @@ type Config struct {
 // maxRequest is far above any request that keeps to the limits of package volume.
 const maxRequest = 1 << 20
 
-// server answers every service of CSI.
+// CSI's services.
+type (
+	identityService struct {
+		pb.UnimplementedIdentityServer
+		*server
+	}
+	controllerService struct {
+		pb.UnimplementedControllerServer
+		pb.UnimplementedGroupControllerServer
+		*server
+	}
+	nodeService struct {
+		pb.UnimplementedNodeServer
+		*server
+	}
+)
+
+// server is what the services share: the plugin, the records, and the turns that calls take.
 type server struct {
-	pb.UnimplementedIdentityServer
-	pb.UnimplementedControllerServer
-	pb.UnimplementedGroupControllerServer
-	pb.UnimplementedNodeServer
 	Config
 	state *state
 	// busy has the volumes, paths and names that a call is working on, each with a channel that is closed when it is done.
@@ -108,10 +121,10 @@ func Serve(ctx context.Context, cfg Config) (err error) {
 	defer cancel()
 
 	g := grpc.NewServer(grpc.UnaryInterceptor(s.intercept), grpc.MaxRecvMsgSize(maxRequest), grpc.WaitForHandlers(true))
-	pb.RegisterIdentityServer(g, s)
-	pb.RegisterControllerServer(g, s)
-	pb.RegisterGroupControllerServer(g, s)
-	pb.RegisterNodeServer(g, s)
+	pb.RegisterIdentityServer(g, identityService{server: s})
+	pb.RegisterControllerServer(g, controllerService{server: s})
+	pb.RegisterGroupControllerServer(g, controllerService{server: s})
+	pb.RegisterNodeServer(g, nodeService{server: s})
 	defer g.Stop()
 	failed := make(chan error, 1)
 	go func() { failed <- g.Serve(listener) }()

@@ -11,7 +11,7 @@ import (
 	"github.com/volkit/volkit/volume"
 )
 
-func (s *server) CreateSnapshot(ctx context.Context, req *pb.CreateSnapshotRequest) (*pb.CreateSnapshotResponse, error) {
+func (s controllerService) CreateSnapshot(ctx context.Context, req *pb.CreateSnapshotRequest) (*pb.CreateSnapshotResponse, error) {
 	if err := volume.Refuse(wire.CheckName(req.Name)); err != nil {
 		return nil, err
 	}
@@ -27,7 +27,7 @@ func (s *server) CreateSnapshot(ctx context.Context, req *pb.CreateSnapshotReque
 	return &pb.CreateSnapshotResponse{Snapshot: snapshotOf(snapshot)}, cmp.Or(err, issued(snapshot.ID))
 }
 
-func (s *server) DeleteSnapshot(ctx context.Context, req *pb.DeleteSnapshotRequest) (*pb.DeleteSnapshotResponse, error) {
+func (s controllerService) DeleteSnapshot(ctx context.Context, req *pb.DeleteSnapshotRequest) (*pb.DeleteSnapshotResponse, error) {
 	release, err := s.hold(ctx, subject{"snapshot", req.SnapshotId})
 	if err != nil {
 		return nil, err

@@ -16,7 +16,7 @@ import (
 	"github.com/volkit/volkit/volume"
 )
 
-func (s *server) CreateVolume(ctx context.Context, req *pb.CreateVolumeRequest) (*pb.CreateVolumeResponse, error) {
+func (s controllerService) CreateVolume(ctx context.Context, req *pb.CreateVolumeRequest) (*pb.CreateVolumeResponse, error) {
 	create, err := s.creation(ctx, req)
 	if err != nil {
 		return nil, err
@@ -57,7 +57,7 @@ func (s *server) CreateVolume(ctx context.Context, req *pb.CreateVolumeRequest) 
 	return &pb.CreateVolumeResponse{Volume: s.volumeOf(v)}, nil
 }
 
-func (s *server) creation(ctx context.Context, req *pb.CreateVolumeRequest) (c volume.CreateVolumeRequest, err error) {
+func (s controllerService) creation(ctx context.Context, req *pb.CreateVolumeRequest) (c volume.CreateVolumeRequest, err error) {
 	from := req.VolumeContentSource
 	c = volume.CreateVolumeRequest{
 		Name: req.Name, Parameters: own(req.Parameters), MutableParameters: req.MutableParameters, Secret: req.Secrets,
@@ -107,7 +107,7 @@ func (s *server) creation(ctx context.Context, req *pb.CreateVolumeRequest) (c v
 	return c, nil
 }
 
-func (s *server) volumeOf(v volume.Volume) *pb.Volume {
+func (s controllerService) volumeOf(v volume.Volume) *pb.Volume {
 	out := &pb.Volume{VolumeId: v.Handle, CapacityBytes: v.Size, VolumeContext: v.Attributes, ContentSource: wire.ContentSource(v.Source)}
 	if len(v.Topology) == 0 && s.NodeLocal {
 		v.Topology = []map[string]string{nil}
@@ -118,7 +118,7 @@ func (s *server) volumeOf(v volume.Volume) *pb.Volume {
 	return out
 }
 
-func (s *server) DeleteVolume(ctx context.Context, req *pb.DeleteVolumeRequest) (*pb.DeleteVolumeResponse, error) {
+func (s controllerService) DeleteVolume(ctx context.Context, req *pb.DeleteVolumeRequest) (*pb.DeleteVolumeResponse, error) {
 	spec, release, err := s.holdKnown(ctx, req.VolumeId)
 	if err != nil {
 		return &pb.DeleteVolumeResponse{}, s.unlessGone(req.VolumeId, err)
@@ -134,7 +134,7 @@ func (s *server) DeleteVolume(ctx context.Context, req *pb.DeleteVolumeRequest) 
 	return &pb.DeleteVolumeResponse{}, s.state.forget(ctx, key(created, req.VolumeId))
 }
 
-func (s *server) ControllerExpandVolume(ctx context.Context, req *pb.ControllerExpandVolumeRequest) (*pb.ControllerExpandVolumeResponse, error) {
+func (s controllerService) ControllerExpandVolume(ctx context.Context, req *pb.ControllerExpandVolumeRequest) (*pb.ControllerExpandVolumeResponse, error) {
 	size, err := sizeOf(req.CapacityRange)
 	if err != nil || size == 0 {
 		return nil, cmp.Or(err, verdict.Invalidf("capacity_range gives no size"))
@@ -158,7 +158,7 @@ func (s *server) ControllerExpandVolume(ctx context.Context, req *pb.ControllerE
 	return &pb.ControllerExpandVolumeResponse{CapacityBytes: cmp.Or(grown.Size, size), NodeExpansionRequired: grown.NodeExpand}, err
 }
 
-func (s *server) ControllerModifyVolume(ctx context.Context, req *pb.ControllerModifyVolumeRequest) (*pb.ControllerModifyVolumeResponse, error) {
+func (s controllerService) ControllerModifyVolume(ctx context.Context, req *pb.ControllerModifyVolumeRequest) (*pb.ControllerModifyVolumeResponse, error) {
 	spec, release, err := s.holdKnown(ctx, req.VolumeId)
 	if err != nil {
 		return nil, err
@@ -169,7 +169,7 @@ func (s *server) ControllerModifyVolume(ctx context.Context, req *pb.ControllerM
 	})
 }
 
-func (s *server) ValidateVolumeCapabilities(ctx context.Context, req *pb.ValidateVolumeCapabilitiesRequest) (*pb.ValidateVolumeCapabilitiesResponse, error) {
+func (s controllerService) ValidateVolumeCapabilities(ctx context.Context, req *pb.ValidateVolumeCapabilitiesRequest) (*pb.ValidateVolumeCapabilitiesResponse, error) {
 	if err := s.exists(ctx, req.VolumeId); err != nil {
 		return nil, err
 	}
@@ -202,7 +202,7 @@ func (s *server) exists(ctx context.Context, handle string) error {
 	return err
 }
 
-func (s *server) GetCapacity(ctx context.Context, req *pb.GetCapacityRequest) (*pb.GetCapacityResponse, error) {
+func (s controllerService) GetCapacity(ctx context.Context, req *pb.GetCapacityRequest) (*pb.GetCapacityResponse, error) {
 	place, here := s.place(req.AccessibleTopology)
 	if !here {
 		return &pb.GetCapacityResponse{}, nil

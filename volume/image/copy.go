@@ -189,8 +189,8 @@ func (s *store) thaw(ctx context.Context, id, marker string) error {
 	return nil
 }
 
-func (s *store) thawDevice(ctx context.Context, loop mount.Loop, spare string) error {
-	at, err := s.mountPoint(ctx, loop)
+func (d *devices) thawDevice(ctx context.Context, loop mount.Loop, spare string) error {
+	at, err := d.mountPoint(ctx, loop)
 	if err != nil {
 		return err
 	}
@@ -203,13 +203,13 @@ func (s *store) thawDevice(ctx context.Context, loop mount.Loop, spare string) e
 		if err := os.MkdirAll(at, 0o700); err != nil {
 			return err
 		}
-		content, err := s.disks.Examine(ctx, loop.Device)
+		content, err := d.disks.Examine(ctx, loop.Device)
 		if err != nil {
 			return err
 		}
-		if err := s.Mounter.Mount(ctx, mount.MountRequest{Source: loop.Device, Target: at, FSType: content.FSType}); err != nil {
+		if err := d.Mounter.Mount(ctx, mount.MountRequest{Source: loop.Device, Target: at, FSType: content.FSType}); err != nil {
 			return err
 		}
 	}
-	return s.disks.Thaw(ctx, at)
+	return d.disks.Thaw(ctx, at)
 }

@@ -123,8 +123,8 @@ func (s *store) create(ctx context.Context, k kind, name string, source volume.S
 }
 
 // tempName is never the same twice, as the mkfs of a killed process may still be running.
-func (s *store) tempName(at site, id string) string {
-	return filepath.Join(s.root(at), tmpDir, id+"."+rand.Text())
+func (d directory) tempName(at site, id string) string {
+	return filepath.Join(d.root(at), tmpDir, id+"."+rand.Text())
 }
 
 // build puts a finished draft in its place, or leaves nothing.

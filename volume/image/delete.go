@@ -66,11 +66,11 @@ func (s *store) discard(ctx context.Context, it *item) error {
 }
 
 // unplace forgets where an item was, unless that may be only out of reach.
-func (s *store) unplace(it *item) error {
+func (d directory) unplace(it *item) error {
 	if err := it.site.checkMounted(); err != nil {
 		return err
 	}
-	return s.place(it.id, site{})
+	return d.place(it.id, site{})
 }
 
 // sweep removes what killed processes left half made at a site.

@@ -13,6 +13,13 @@ import (
 	"github.com/volkit/volkit/volume"
 )
 
+// devices attaches images to loop devices, and finds where those are in use. It reads no record and takes no lock.
+type devices struct {
+	volume.VolumeHost
+	disks  mount.Disks
+	mounts mountReader
+}
+
 // CanAttach reports true: every volume needs its loop device.
 func (*Plugin) CanAttach(context.Context, *volume.Spec) (bool, error) { return true, nil }
 
@@ -90,54 +97,54 @@ func (s *store) isNode(id string) bool { return id == "" || strings.EqualFold(id
 
 // attach returns v's device, which it replaces if that is of the wrong sort and unused.
 // Later steps call it too: a CSI caller does not attach again after a reboot.
-func (s *store) attach(ctx context.Context, v *item, readOnly bool) (mount.Loop, error) {
+func (d *devices) attach(ctx context.Context, v *item, readOnly bool) (mount.Loop, error) {
 	req := mount.LoopRequest{File: v.image(), ReadOnly: readOnly, SectorSize: v.SectorSize, NoDiscard: v.Reserved}
-	loop, err := s.disks.AttachLoop(ctx, req)
+	loop, err := d.disks.AttachLoop(ctx, req)
 	if errors.Is(err, mount.ErrBusy) {
-		if err := s.free(ctx, v, v.block()); err != nil {
+		if err := d.free(ctx, v, v.block()); err != nil {
 			return loop, fmt.Errorf("the volume's one device cannot be both read-only and writable: %w", err)
 		}
-		loop, err = s.disks.AttachLoop(ctx, req)
+		loop, err = d.disks.AttachLoop(ctx, req)
 	}
 	return loop, err
 }
 
 // free detaches an item's device, if it has one. With raw, it also looks for targets that show the
 // device: those do not keep it busy, and would lead to whichever image got its number next.
-func (s *store) free(ctx context.Context, it *item, raw bool) error {
-	loop, err := s.disks.FindLoop(ctx, it.image())
+func (d *devices) free(ctx context.Context, it *item, raw bool) error {
+	loop, err := d.disks.FindLoop(ctx, it.image())
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return volume.Postpone(err)
 	}
 	if raw || it.lent() {
-		mounts, err := s.deviceMounts(ctx)
+		mounts, err := d.deviceMounts(ctx)
 		if err != nil {
 			return volume.Postpone(err)
 		}
 		for _, path := range mounts.mayShow(loop.Device) {
-			if path != loop.Device && s.shows(path, loop.Device) {
+			if path != loop.Device && d.shows(path, loop.Device) {
 				return inUse("the volume is in use at %q: release it first", path)
 			}
 		}
 	}
-	if err = s.disks.DetachLoop(ctx, it.image()); errors.Is(err, mount.ErrBusy) {
+	if err = d.disks.DetachLoop(ctx, it.image()); errors.Is(err, mount.ErrBusy) {
 		return fmt.Errorf("%w: the volume is in use, perhaps in another mount namespace: %w", volume.ErrConflict, err)
 	}
 	return err
 }
 
 // mountPoint returns a directory at which the device's filesystem can be reached, if there is one.
-func (s *store) mountPoint(ctx context.Context, loop mount.Loop) (string, error) {
-	mounts, err := s.deviceMounts(ctx)
+func (d *devices) mountPoint(ctx context.Context, loop mount.Loop) (string, error) {
+	mounts, err := d.deviceMounts(ctx)
 	if err != nil {
 		return "", err
 	}
 	for _, path := range mounts.bySource[loop.Device] {
-		if s.shows(path, loop.Device) {
+		if d.shows(path, loop.Device) {
 			// A sub-path may be a pipe or a socket.
-			if info, err := s.Mounter.Inspect(ctx, path); err != nil || info.Kind == mount.Directory {
+			if info, err := d.Mounter.Inspect(ctx, path); err != nil || info.Kind == mount.Directory {
 				return path, err
 			}
 		}
@@ -146,9 +153,9 @@ func (s *store) mountPoint(ctx context.Context, loop mount.Loop) (string, error)
 }
 
 // deviceAt returns v's device, or volume.ErrNotFound unless path shows it.
-func (s *store) deviceAt(ctx context.Context, v *item, path string) (mount.Loop, error) {
-	loop, err := s.disks.FindLoop(ctx, v.image())
-	if errors.Is(err, fs.ErrNotExist) || err == nil && !s.shows(path, loop.Device) {
+func (d *devices) deviceAt(ctx context.Context, v *item, path string) (mount.Loop, error) {
+	loop, err := d.disks.FindLoop(ctx, v.image())
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !d.shows(path, loop.Device) {
 		err = fmt.Errorf("%w: the volume is not mounted at %q", volume.ErrNotFound, path)
 	}
 	return loop, volume.Postpone(err)

@@ -22,15 +22,15 @@ type deviceMounts struct {
 }
 
 // deviceMounts returns a reading that was begun after the call, so it has every mount that was made before.
-func (s *store) deviceMounts(ctx context.Context) (*deviceMounts, error) {
+func (d *devices) deviceMounts(ctx context.Context) (*deviceMounts, error) {
 	asked := time.Now()
-	s.mounts.mu.Lock()
-	defer s.mounts.mu.Unlock()
-	if last := s.mounts.last; last != nil && last.begun.After(asked) {
+	d.mounts.mu.Lock()
+	defer d.mounts.mu.Unlock()
+	if last := d.mounts.last; last != nil && last.begun.After(asked) {
 		return last, nil
 	}
 	reading := &deviceMounts{begun: time.Now(), bySource: map[string][]string{}}
-	entries, err := s.Mounter.List(ctx, "/")
+	entries, err := d.Mounter.List(ctx, "/")
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +49,7 @@ func (s *store) deviceMounts(ctx context.Context) (*deviceMounts, error) {
 		}
 		return nodes
 	})
-	s.mounts.last = reading
+	d.mounts.last = reading
 	return reading, nil
 }
 

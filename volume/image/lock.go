@@ -15,8 +15,8 @@ import (
 )
 
 // tryLock gives bytelock.ErrLocked if another call, perhaps in another process, is working on id.
-func (s *store) tryLock(id string, mode bytelock.Mode) (unlock func(), _ error) {
-	lock, err := bytelock.Try(s.path(lockFile), id, mode)
+func (d directory) tryLock(id string, mode bytelock.Mode) (unlock func(), _ error) {
+	lock, err := bytelock.Try(d.path(lockFile), id, mode)
 	if err != nil {
 		return nil, err
 	}
@@ -24,16 +24,16 @@ func (s *store) tryLock(id string, mode bytelock.Mode) (unlock func(), _ error) 
 }
 
 // locked runs f once no other call is working on id.
-func (s *store) locked(ctx context.Context, id string, f func() error) error {
-	return s.withLock(ctx, id, bytelock.Exclusive, f)
+func (d directory) locked(ctx context.Context, id string, f func() error) error {
+	return d.withLock(ctx, id, bytelock.Exclusive, f)
 }
 
-func (s *store) withLock(ctx context.Context, id string, mode bytelock.Mode, f func() error) error {
-	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
+func (d directory) withLock(ctx context.Context, id string, mode bytelock.Mode, f func() error) error {
+	if err := os.MkdirAll(d.Dir, 0o700); err != nil {
 		return volume.Postpone(noRoom(err))
 	}
 	for {
-		unlock, err := s.tryLock(id, mode)
+		unlock, err := d.tryLock(id, mode)
 		if err == nil {
 			defer unlock()
 			return f()
@@ -70,7 +70,7 @@ func (s *store) with(ctx context.Context, k kind, id string, f func(*item) error
 }
 
 // abandoned calls f, under the item's lock, for each entry of dir whose item no call is working on.
-func (s *store) abandoned(dir string, f func(id, path string) error) error {
+func (d directory) abandoned(dir string, f func(id, path string) error) error {
 	entries, err := os.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -80,7 +80,7 @@ func (s *store) abandoned(dir string, f func(id, path string) error) error {
 		if !volumes.valid(id) && !snapshots.valid(id) && !pools.valid(id) {
 			continue
 		}
-		if unlock, lockErr := s.tryLock(id, bytelock.Exclusive); lockErr == nil {
+		if unlock, lockErr := d.tryLock(id, bytelock.Exclusive); lockErr == nil {
 			err = errors.Join(err, f(id, filepath.Join(dir, e.Name())))
 			unlock()
 		} else if !errors.Is(lockErr, bytelock.ErrLocked) {

@@ -49,11 +49,11 @@ func (p *Plugin) Init(host volume.VolumeHost) error {
 	if host.Dir == "" {
 		return verdict.Invalidf("%s needs a directory: set VolumeHost.Dir", Name)
 	}
-	s := &store{VolumeHost: host.WithDefaults()}
 	var err error
-	if s.Dir, err = filepath.Abs(s.Dir); err != nil {
+	if host.Dir, err = filepath.Abs(host.Dir); err != nil {
 		return err
 	}
+	s := &store{directory: directory{host.Dir}, devices: devices{VolumeHost: host.WithDefaults()}}
 	s.disks, s.noDisks = mount.AsDisks(s.Mounter)
 	p.store.Store(s)
 	p.copies().open()

@@ -209,8 +209,8 @@ func (s *store) letGo(ctx context.Context, pool *item) error {
 }
 
 // mayBeEmpty reports whether a pool lacks the note that it gets when it is unmounted with something in it.
-func (s *store) mayBeEmpty(id string) bool {
-	pool, err := s.load(pools, id)
+func (d directory) mayBeEmpty(id string) bool {
+	pool, err := d.load(pools, id)
 	return err == nil && pool.Room == mount.Amount{}
 }
 
@@ -236,8 +236,8 @@ func isEmptyDir(path string) bool {
 }
 
 // noteRoom keeps how full a pool is, so that Disks need not mount it. The note is only advice, and may be lost.
-func (s *store) noteRoom(id string, room mount.Amount) {
-	pool, err := s.load(pools, id)
+func (d directory) noteRoom(id string, room mount.Amount) {
+	pool, err := d.load(pools, id)
 	if err == nil && pool.Room != room {
 		pool.Room = room
 		_ = pool.save()

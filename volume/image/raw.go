@@ -66,11 +66,11 @@ func (it *item) lent() bool {
 }
 
 // lend comes before a step that hands out v's device, if the spec asks for that of a filesystem.
-func (s *store) lend(ctx context.Context, v *item, spec *volume.Spec) error {
+func (d *devices) lend(ctx context.Context, v *item, spec *volume.Spec) error {
 	if v.block() || !spec.Block || v.lent() {
 		return nil
 	}
-	if err := s.checkUnmounted(ctx, v); err != nil {
+	if err := d.checkUnmounted(ctx, v); err != nil {
 		return err
 	}
 	if v.Quiesced && spec.AccessMode != volume.ReadOnlyMany { // a guest may leave a journal to replay
@@ -83,15 +83,15 @@ func (s *store) lend(ctx context.Context, v *item, spec *volume.Spec) error {
 	return volume.Postpone(noRoom(os.WriteFile(v.rawMark(), nil, 0o600)))
 }
 
-func (s *store) checkUnmounted(ctx context.Context, v *item) error {
-	loop, err := s.disks.FindLoop(ctx, v.image())
+func (d *devices) checkUnmounted(ctx context.Context, v *item) error {
+	loop, err := d.disks.FindLoop(ctx, v.image())
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	if err != nil {
 		return volume.Postpone(err)
 	}
-	at, err := s.mountPoint(ctx, loop)
+	at, err := d.mountPoint(ctx, loop)
 	if err != nil {
 		return volume.Postpone(err)
 	}
@@ -109,11 +109,11 @@ func (s *store) checkUnmounted(ctx context.Context, v *item) error {
 }
 
 // reclaim ends a loan of v's device. Only freeing the device proves that no process has it open.
-func (s *store) reclaim(ctx context.Context, v *item) error {
+func (d *devices) reclaim(ctx context.Context, v *item) error {
 	if !v.lent() {
 		return nil
 	}
-	if err := s.free(ctx, v, true); err != nil {
+	if err := d.free(ctx, v, true); err != nil {
 		return volume.Postpone(fmt.Errorf("its raw device was handed out: %w", err))
 	}
 	return os.RemoveAll(v.rawMark())

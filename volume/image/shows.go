@@ -6,8 +6,8 @@ type simulatedDisks interface {
 }
 
 // shows reports whether path is the device, or is on its filesystem.
-func (s *store) shows(path, device string) bool {
-	if disks, ok := s.disks.(simulatedDisks); ok {
+func (d *devices) shows(path, device string) bool {
+	if disks, ok := d.disks.(simulatedDisks); ok {
 		return disks.ShowsDevice(path, device)
 	}
 	return shows(path, device)

@@ -54,11 +54,11 @@ func (at site) disk() site {
 }
 
 // root is the directory that has a site's volumes, snapshots and unfinished work.
-func (s *store) root(at site) string {
+func (d directory) root(at site) string {
 	if at.Pool != "" {
-		return s.path(mountsDir, at.Pool)
+		return d.path(mountsDir, at.Pool)
 	}
-	return cmp.Or(at.Base, s.Dir)
+	return cmp.Or(at.Base, d.Dir)
 }
 
 func (at site) checkMounted() error {
@@ -109,7 +109,7 @@ func readSite(file string) (site, error) {
 	return record.site, nil
 }
 
-func (s *store) writeSite(file string, at site) error {
+func (d directory) writeSite(file string, at site) error {
 	data, err := json.Marshal(siteRecord{formatVersion, at})
 	if err != nil {
 		return err
@@ -120,17 +120,17 @@ func (s *store) writeSite(file string, at site) error {
 	if err := atomicfile.Write(file, append(data, '\n')); err != nil {
 		return err
 	}
-	return flush(s.Dir, filepath.Dir(s.Dir))
+	return flush(d.Dir, filepath.Dir(d.Dir))
 }
 
 // siteOf returns where an item is kept, if it exists.
-func (s *store) siteOf(id string) (site, error) { return readSite(s.path(placedDir, id)) }
+func (d directory) siteOf(id string) (site, error) { return readSite(d.path(placedDir, id)) }
 
 // place records an item's site before the item is made. The zero site takes the record away.
-func (s *store) place(id string, at site) error {
-	file := s.path(placedDir, id)
+func (d directory) place(id string, at site) error {
+	file := d.path(placedDir, id)
 	if at != (site{}) {
-		return s.writeSite(file, at)
+		return d.writeSite(file, at)
 	}
 	err := os.Remove(file)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -140,10 +140,10 @@ func (s *store) place(id string, at site) error {
 }
 
 // ids lists the items of a kind that may exist, in order. It looks at no other disk.
-func (s *store) ids(k kind) ([]string, error) {
+func (d directory) ids(k kind) ([]string, error) {
 	var ids []string
 	for _, dir := range []string{k.dir, placedDir} {
-		entries, err := os.ReadDir(s.path(dir))
+		entries, err := os.ReadDir(d.path(dir))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
@@ -157,14 +157,14 @@ func (s *store) ids(k kind) ([]string, error) {
 	return slices.Compact(ids), nil
 }
 
-func (s *store) dirFile(dir string) string {
+func (d directory) dirFile(dir string) string {
 	sum := sha256.Sum256([]byte(dir))
-	return s.path(dirsDir, fmt.Sprintf("%x.json", sum[:16]))
+	return d.path(dirsDir, fmt.Sprintf("%x.json", sum[:16]))
 }
 
 // dirs returns the site of each dir that a class has used.
-func (s *store) dirs() ([]site, error) {
-	entries, err := os.ReadDir(s.path(dirsDir))
+func (d directory) dirs() ([]site, error) {
+	entries, err := os.ReadDir(d.path(dirsDir))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -173,7 +173,7 @@ func (s *store) dirs() ([]site, error) {
 		if filepath.Ext(e.Name()) != ".json" {
 			continue
 		}
-		at, err := readSite(s.path(dirsDir, e.Name()))
+		at, err := readSite(d.path(dirsDir, e.Name()))
 		if err != nil {
 			return nil, err
 		}

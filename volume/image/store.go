@@ -31,11 +31,13 @@ const (
 	lockFile  = "lock"
 )
 
-// store is the plugin's directory, and the machine that it is on.
+// directory has the plugin's records and locks. It says where each item is, and mounts nothing.
+type directory struct{ Dir string }
+
+// store does the plugin's work, on its directory and its devices.
 type store struct {
-	volume.VolumeHost
-	mounts  mountReader
-	disks   mount.Disks
+	directory
+	devices
 	noDisks error
 	// failedGrowth has, by handle, the error of a growth that was tried just before the
 	// present mount. It is not on disk, as a full disk is its likeliest cause.
@@ -154,16 +156,16 @@ func flush(paths ...string) error {
 	return nil
 }
 
-func (s *store) path(elem ...string) string { return filepath.Join(s.Dir, filepath.Join(elem...)) }
+func (d directory) path(elem ...string) string { return filepath.Join(d.Dir, filepath.Join(elem...)) }
 
 // locate returns an item that may not exist, without its description. An error in the record of its site is for load to report.
-func (s *store) locate(k kind, id string) *item {
-	at, _ := s.siteOf(id)
-	return s.itemAt(at, k, id)
+func (d directory) locate(k kind, id string) *item {
+	at, _ := d.siteOf(id)
+	return d.itemAt(at, k, id)
 }
 
-func (s *store) itemAt(at site, k kind, id string) *item {
-	return &item{id: id, site: at, dir: filepath.Join(s.root(at), k.dir, id)}
+func (d directory) itemAt(at site, k kind, id string) *item {
+	return &item{id: id, site: at, dir: filepath.Join(d.root(at), k.dir, id)}
 }
 
 func errNewerFormat(path string, version int) error {
@@ -183,12 +185,12 @@ func (s *store) peek(ctx context.Context, k kind, id string) (it *item, err erro
 }
 
 // load gives volume.ErrNotFound for an item without data. It needs no lock, but its site must be within reach: see visit.
-func (s *store) load(k kind, id string) (*item, error) {
-	at, err := s.siteOf(id)
+func (d directory) load(k kind, id string) (*item, error) {
+	at, err := d.siteOf(id)
 	if err != nil {
 		return nil, err
 	}
-	it := s.itemAt(at, k, id)
+	it := d.itemAt(at, k, id)
 	data, err := os.ReadFile(filepath.Join(it.dir, metaFile))
 	if err == nil {
 		err = json.Unmarshal(data, &it.meta)
