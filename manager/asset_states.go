@@ -75,15 +75,25 @@ func (t *assetTable) joinCreate(req assetRequest, planned *record.Asset) (*asset
 	return a, nil
 }
 
-// checkOwnDirectoryLocked refuses a volume that the driver would put where another is, which has been renamed or adopted since.
+// checkOwnDirectoryLocked refuses a volume that the driver would put where another is, named or retained, of whatever class.
 func (t *assetTable) checkOwnDirectoryLocked(rec *record.Asset) error {
-	names := params.TemplateNames(rec.Parameters)
-	if names == "" {
+	place := params.PlaceOf(rec.Parameters, rec.Handle)
+	if place.IsZero() {
 		return nil
 	}
+	shares := func(other *record.Asset) bool {
+		return other.Kind == record.KindVolume && other.Plugin == rec.Plugin && place.Overlaps(params.PlaceOf(other.Parameters, other.Handle))
+	}
 	for _, other := range t.assets {
-		if other.Kind == record.KindVolume && other.ClassName == rec.ClassName && params.TemplateNames(other.Parameters) == names {
-			return verdict.Refusef(volume.ErrConflict, "class %q makes a path from the name, and volume %q was created under this one, so they would share their data; choose another name", rec.ClassName, other.Name)
+		if shares(&other.Asset) {
+			return verdict.Refusef(volume.ErrConflict, "class %q makes a path from a template, and volume %q is there, so they would share their data; "+
+				"choose another name, or a class whose template holds ${pv.metadata.name}", rec.ClassName, other.Name)
+		}
+	}
+	for _, other := range t.retained {
+		if other.Handle != rec.Handle && shares(&other) {
+			return verdict.Refusef(volume.ErrConflict, "class %q makes a path from a template, and the retained volume %q is there, so they would share their data; "+
+				"adopt its handle %q to have it back, dismiss that if its data has gone, or choose another name", rec.ClassName, other.Name, other.Handle)
 		}
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 
 	"go.uber.org/zap"
@@ -20,7 +21,7 @@ import (
 // does not exist succeeds. With Force, a volume that the plugin fails to delete is forgotten all the same.
 //
 // A volume that a driver made from a template in its parameters, without the create metadata, may share
-// its data with others. It is refused too, and with Force is deleted.
+// its data with others, as may one whose handle still holds a template. It is refused too, and with Force is deleted.
 func (m *Manager) Delete(ctx context.Context, name string, opts ...ReleaseOption) error {
 	return opError("delete", name, m.delete(ctx, record.KindVolume, name, applyOptions(opts)))
 }
@@ -112,14 +113,26 @@ func (p *provisioner) delete(ctx context.Context, a *asset, mode deleteMode) err
 	}
 }
 
+// unfilledTemplate says where rec has a template that its driver did not fill in, or returns "".
+// The handle counts too, as the parameters of a volume that was made elsewhere are only its class's.
+func unfilledTemplate(rec *record.Asset) string {
+	if key := params.Unfilled(rec.Parameters); key != "" {
+		return fmt.Sprintf("parameter %q", key)
+	}
+	if rec.Kind == record.KindVolume && params.HasTemplate(rec.Handle) {
+		return "its handle"
+	}
+	return ""
+}
+
 // checkOwnsItsData refuses to delete what was made from a template that the driver could not fill in.
 func checkOwnsItsData(rec *record.Asset) error {
-	key := params.Unfilled(rec.Parameters)
-	if key == "" || rec.Policy == capability.Retain && rec.Handle != "" {
+	where := unfilledTemplate(rec)
+	if where == "" || rec.Policy == capability.Retain && rec.Handle != "" {
 		return nil
 	}
-	return verdict.Refusef(volume.ErrConflict, "it was created without the metadata that fills in the template of parameter %q, so it may share its data "+
-		"with the others of class %q, and deleting it would erase theirs; copy their data out, then force the delete", key, rec.ClassName)
+	return verdict.Refusef(volume.ErrConflict, "it was created without the metadata that fills in the template of %s, so it may share its data "+
+		"with the others of class %q, and deleting it would erase theirs; copy their data out, then force the delete", where, rec.ClassName)
 }
 
 // delete ends an asset whose handle is known, or that was never sent to the plugin.

@@ -83,8 +83,9 @@ func TestTwoNamesNeverShareADirectory(t *testing.T) {
 		r.changeClasses(func(c *capability.Classes) { c.Storage[0].Parameters = kv{"subDir": subDirTemplate} })
 		retained := r.create("data")
 		require.NoError(t, r.Delete(t.Context(), "data"))
-		r.create("data")
 		_, err := r.Adopt(t.Context(), manager.AdoptRequest{Name: "old", Handle: retained.Handle})
+		require.NoError(t, err)
+		_, err = r.Create(t.Context(), manager.CreateRequest{Name: "data", Size: mib})
 		assert.ErrorIs(t, err, volume.ErrConflict)
 	})
 }

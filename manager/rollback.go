@@ -106,9 +106,9 @@ func (p *provisioner) planRollback(ctx context.Context, old *record.Asset, sourc
 	if err := p.allow(ctx, classAsApplied(class, old.Spec), capability.Create, capability.Restore); err != nil {
 		return record.Asset{}, err
 	}
-	if key := params.Unfilled(old.Parameters); key != "" {
-		return record.Asset{}, verdict.Refusef(volume.ErrConflict, "it was created without the metadata that fills in the template of parameter %q, "+
-			"so a restore might overwrite the others of class %q; create a new volume from the snapshot instead", key, old.ClassName)
+	if where := unfilledTemplate(old); where != "" {
+		return record.Asset{}, verdict.Refusef(volume.ErrConflict, "it was created without the metadata that fills in the template of %s, "+
+			"so a restore might overwrite the others of class %q; create a new volume from the snapshot instead", where, old.ClassName)
 	}
 	rec := record.Asset{
 		Replaces:        old.Name,

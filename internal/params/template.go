@@ -25,6 +25,9 @@ func Templated(parameters map[string]string) string {
 	return ""
 }
 
+// HasTemplate reports whether text holds a template for the driver.
+func HasTemplate(text string) bool { return template.MatchString(text) }
+
 // isSecretKey reports whether key is a legacy name of a secret. Those reach the driver, but their templates are ours to fill.
 func isSecretKey(key string) bool {
 	return slices.ContainsFunc(volumePairs, func(p pair) bool { return p.legacy != "" && strings.HasPrefix(key, p.legacy) })
@@ -56,23 +59,6 @@ func (s scope) addMetadata(parameters map[string]string) error {
 	parameters[prefix+s.claim+"/namespace"] = s.Namespace
 	return nil
 }
-
-// TemplateNames returns the namespace and name with which a driver fills in the templates of the sent parameters, or "" if it has none to fill.
-func TemplateNames(sent map[string]string) string {
-	name, hasName := sent[prefix+"pvc/name"]
-	if !hasName || Templated(sent) == "" {
-		return ""
-	}
-	for _, value := range sent {
-		if uniqueTemplate.MatchString(value) {
-			return ""
-		}
-	}
-	return sent[prefix+"pvc/namespace"] + "/" + name
-}
-
-// uniqueTemplate matches the volume's own name at the driver, which no other has.
-var uniqueTemplate = regexp.MustCompile(`(?i)\$\{\.?pv\.`)
 
 // ForSuccessor returns sent parameters as they are to be sent for a volume named object, which exists beside
 // the first for a while. It gets a claim's name of its own wherever a template might give both one directory.
