@@ -12,7 +12,7 @@ import (
 	"github.com/volkit/volkit/volume"
 )
 
-// assetOperation is a task on one asset, under that asset's lock. Its calls are in create.go, snapshot.go, copy.go and delete.go.
+// assetOperation is a task on one asset, under that asset's lock. Its calls are in create.go, snapshot.go, copy.go, resolve.go and delete.go.
 type assetOperation struct {
 	*task
 	assets *assetTable
@@ -81,6 +81,12 @@ func (op *assetOperation) createThenDelete() error {
 // create makes the call and stores the reply. unusable is why a reply that arrived is of no use.
 func (op *assetOperation) create() (unusable, err error) {
 	rec := op.assets.read(op.asset).Asset
+	if rec.Phase == record.Deleting && rec.Handle == "" {
+		unusable, err = op.resolve(&rec)
+		if !errors.Is(err, errors.ErrUnsupported) {
+			return unusable, err
+		}
+	}
 	// No step of a source's own may overlap the call. A forced release of one interrupts it.
 	unlock, err := op.lockVolumes(rec.SourceKeys...)
 	if err != nil {

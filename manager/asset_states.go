@@ -310,7 +310,7 @@ func (t *assetTable) leave(a *asset, failed bool) (forgotten bool) {
 }
 
 // beginCreate reports whether a's create has to be sent, and whether for the first time.
-// To delete what may or may not have been created, the create is repeated, which gives the handle.
+// To delete what may or may not have been created, the name is resolved or the create repeated, which gives the handle.
 func (t *assetTable) beginCreate(a *asset) (send, first bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -372,6 +372,27 @@ func TestAnyCommandThawsAfterAKill(t *testing.T) {
 	assert.False(t, v.frozen())
 }
 
+func TestDeletingAKilledCopyDoesNotCopyAgain(t *testing.T) {
+	t.Parallel()
+	for start, remove := range map[string]string{"snapshot create data s": "snapshot delete s", "create twin --from-volume data": "delete twin"} {
+		t.Run(remove, func(t *testing.T) {
+			v := copyRig(t).slowVolume()
+			p := v.command(strings.Fields(start)...).start()
+			v.advance()
+			p.signal(syscall.SIGKILL).wait()
+			v.hurry.Store(true)
+			v.ok("status")
+			before := v.reads.Load()
+			v.ok(strings.Fields(remove)...)
+			assert.Equal(t, before, v.reads.Load())
+			v.leftNothing()
+			v.ok("release", "web")
+			v.ok("delete", "data")
+			assert.Empty(t, v.files("volumes/*"))
+		})
+	}
+}
+
 func TestClosedStdoutEndsQuietly(t *testing.T) {
 	r := plainRig(t)
 	reader, writer, err := os.Pipe()
