@@ -11,7 +11,7 @@ import (
 	"github.com/volkit/volkit/volume/image"
 )
 
-// checkImages lists the data of volkit/image that no record names, as after a Retain or a forced delete.
+// checkImages lists the data of volkit/image that has no name: what is retained, and what no record tells of.
 func (c *call) checkImages(s Status) (found []Finding) {
 	images, err := c.n.images().Images()
 	if err != nil {
@@ -26,22 +26,48 @@ func (c *call) checkImages(s Status) (found []Finding) {
 		named[a.Handle] = true
 		unfinished = unfinished || a.Handle == "" && a.State != manager.StateDamaged && a.Driver == image.Name
 	}
+	retained := c.retainedImages()
 	for _, img := range images {
 		if named[img.Handle] {
 			continue
 		}
-		kind := "snapshot"
-		remedy := "if nothing needs it, remove " + shell(filepath.Dir(img.Path))
-		if !img.Snapshot {
-			kind = "volume"
-			remedy = fmt.Sprintf("to use it, write a PersistentVolume with csi: {driver: %s, volumeHandle: %s}; %s", image.Name, img.Handle, remedy)
+		kind := manager.KindVolume
+		if img.Snapshot {
+			kind = manager.KindSnapshot
 		}
-		if unfinished {
+		subject := fmt.Sprintf("no record names the %s %s", kind, img.Handle)
+		remedy := "remove " + shell(filepath.Dir(img.Path))
+		adopt := c.adoptCommand(manager.Asset{Name: "NAME", Class: "CLASS"}, img.Handle)
+		former, isRetained := retained[img.Handle]
+		if isRetained {
+			subject = fmt.Sprintf("the deleted %s %q is retained as %s", kind, former.Name, img.Handle)
+			remedy = "run " + c.commandLine("dismiss", img.Handle) + " and then " + c.commandLine("doctor")
+			adopt = c.adoptCommand(former, img.Handle)
+		}
+		remedy = "if nothing needs it, " + remedy
+		switch {
+		case unfinished && !isRetained:
 			remedy = "it may belong to an unfinished create: run " + c.commandLine("reconcile")
+		case !img.Snapshot:
+			remedy = "to use it, run " + adopt + "; " + remedy
 		}
-		found = append(found, Finding{"leftovers", LevelWarning, fmt.Sprintf("no record names the %s %s of %s, at %s", kind, img.Handle, image.Name, img.Path), remedy})
+		found = append(found, Finding{"leftovers", LevelWarning, fmt.Sprintf("%s of %s, at %s", subject, image.Name, img.Path), remedy})
 	}
 	return found
+}
+
+// retainedImages returns what the retained images were, by handle.
+func (c *call) retainedImages() map[string]manager.Asset {
+	if c.m == nil {
+		return nil
+	}
+	byHandle := map[string]manager.Asset{}
+	for _, kept := range c.m.Retained() {
+		if kept.Driver == image.Name {
+			byHandle[kept.Handle] = kept.Asset
+		}
+	}
+	return byHandle
 }
 
 // checkDisks looks at the disks and pools of volkit/image. Where they are well, it has nothing to say.

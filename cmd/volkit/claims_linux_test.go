@@ -239,23 +239,25 @@ func TestADeleteThatOnlyForgetsSaysWhatStays(t *testing.T) {
 		assert.Equal(r, other.Handle, kept.Handle)
 		assert.JSONEq(r, `{"existed": true}`, r.ok("-o", "json", "delete", "gone"))
 
-		paths := map[string]string{}
+		r.ok("dismiss", other.Handle)
+		remedies := map[string]string{}
 		for _, f := range decode[[]node.Finding](r, r.run("-o", "json", "doctor").stdout) {
 			if subject, path, ok := strings.Cut(f.Message, " of volkit/image, at "); ok {
-				paths[subject] = path
+				remedies[subject] = f.Remedy
 				assert.FileExists(r, path)
 				assert.NotContains(r, path, gone.Handle)
 			}
 		}
-		assert.Len(r, paths, 3)
-		assert.Contains(r, paths, "no record names the volume "+data.Handle)
-		assert.Contains(r, paths, "no record names the snapshot "+snapshot.Handle)
+		assert.Len(r, remedies, 3)
+		assert.Contains(r, remedies[`the deleted volume "data" is retained as `+data.Handle], "adopt --class keep --handle "+data.Handle+" data")
+		assert.Contains(r, remedies[`the deleted snapshot "nightly" is retained as `+snapshot.Handle], "dismiss "+snapshot.Handle)
+		assert.Contains(r, remedies["no record names the volume "+other.Handle], "adopt --class CLASS --handle "+other.Handle)
 
 		// The remedy works.
-		r.write("in.yaml", "{apiVersion: v1, kind: PersistentVolume, metadata: {name: again}, spec: {csi: {driver: volkit/image, volumeHandle: "+data.Handle+"}}}")
-		r.ok(withFile("acquire web again")...)
-		assert.NotContains(r, r.run("doctor").stdout, data.Handle)
-		r.ok("release", "web")
+		for name, handle := range map[string]string{"data": data.Handle, "other": other.Handle} {
+			r.ok(withFile("adopt --class keep --handle " + handle + " " + name)...)
+			assert.NotContains(r, r.run("doctor").stdout, handle)
+		}
 	})
 }
 
