@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"sync"
 
 	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/rootdir"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager/internal/kernel"
 	"github.com/volkit/volkit/manager/internal/record"
@@ -107,8 +107,8 @@ func makeRoot(root string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if err := os.MkdirAll(root, 0o750); err != nil {
-		return "", fmt.Errorf("the root must be a writable directory: %w", err)
+	if err := rootdir.Make(root); err != nil {
+		return "", err
 	}
 	return filepath.EvalSymlinks(root)
 }
@@ -129,6 +129,8 @@ func openState(cfg Config) (*record.DB, *record.Contents, error) {
 		err = volume.Refuse(err)
 	case errors.Is(err, ErrLocked):
 		err = fmt.Errorf("%w: close that one, or use another root", err)
+	case rootdir.Failed(err):
+		err = rootdir.Explain(err)
 	}
 	return db, stored, err
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/volkit/volkit/internal/rootdir"
 	"github.com/volkit/volkit/internal/socket"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/mount"
@@ -79,6 +80,8 @@ func (c *call) checkRoot(ctx context.Context) Finding {
 			"see dmesg for the cause, repair the filesystem if need be, and mount it read-write"}
 	case errors.Is(statErr, fs.ErrNotExist):
 		return fine("root", "%s does not exist yet", root)
+	case rootdir.Failed(statErr):
+		return Finding{"root", LevelProblem, statErr.Error(), rootdir.Remount}
 	case statErr != nil || !info.IsDir():
 		return Finding{"root", LevelProblem, fmt.Sprint(cmp.Or(statErr, errors.New(root+" is not a directory"))), "choose another root"}
 	case err == nil && usage.Bytes.Total > 0 && usage.Bytes.Available < minRoom:

@@ -17,6 +17,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/internal/bytelock"
+	"github.com/volkit/volkit/internal/rootdir"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager"
 )
@@ -53,7 +54,7 @@ func (c *Client) Lease(purpose string) (*Lease, error) {
 		return nil, err
 	}
 	var lock *bytelock.Lock
-	err = os.MkdirAll(root, 0o750)
+	err = rootdir.Make(root)
 	if err == nil {
 		lock, err = bytelock.Try(filepath.Join(root, leasesFile), name, bytelock.Exclusive)
 	}

@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/volkit/volkit/mount/mounttest"
 )
 
 // spoilPages changes each page of the state file that is in use and of the given kind, with its overflow.
@@ -51,8 +53,11 @@ func (r *rig) rootOnDisk(fsType string) string {
 	dir := filepath.Join(r.dir, "disk")
 	require.NoError(r, os.Mkdir(dir, 0o700))
 	script := `mount -t tmpfs -o size=24m tmpfs "$1"`
-	if fsType == "ext4" {
+	switch fsType {
+	case "ext4":
 		script = `truncate -s 32M "$1.img" && mkfs.ext4 -q -b 4096 -m0 "$1.img" && mount -o loop "$1.img" "$1"`
+	case "xfs":
+		script = `truncate -s 300M "$1.img" && mkfs.xfs -q "$1.img" && mount -o loop "$1.img" "$1"`
 	}
 	out, err := exec.CommandContext(r.Context(), "sh", "-c", script, "sh", dir).CombinedOutput()
 	require.NoError(r, err, "%s", out)
@@ -207,4 +212,30 @@ func TestAReadOnlyRootAnswersAndUnmounts(t *testing.T) {
 	require.NoError(t, syscall.Mount("", disk, "", syscall.MS_REMOUNT|syscall.MS_BIND, ""))
 	r.ok("release", "web")
 	assert.Equal(t, "No volume is in use.", r.ok("status"))
+}
+
+func TestARootThatHasShutDownGivesTheCauseAndTheWayOut(t *testing.T) {
+	r := kernelRig(t)
+	if _, err := exec.LookPath("mkfs.xfs"); err != nil {
+		mounttest.Skip(t, err.Error())
+	}
+	disk := r.rootOnDisk("xfs")
+	r.ok("status")
+	shutDownFilesystem(r, disk)
+	for _, args := range [][]string{{"status"}, {"release", "web", "--force"}, {"run", "data", "--", "true"}, {"doctor"}} {
+		res := r.run(args...)
+		said := res.stdout + res.stderr
+		assert.NotZero(t, res.status, args)
+		assert.Contains(t, said, "input/output error", args)
+		assert.Contains(t, said, "mount it afresh", args)
+		assert.NotContains(t, said, "another root", args)
+	}
+}
+
+func TestARootBehindADanglingLinkSaysSo(t *testing.T) {
+	r := plainRig(t)
+	link := filepath.Join(r.dir, "link")
+	require.NoError(t, os.Symlink(filepath.Join(r.dir, "absent"), link))
+	r.root = filepath.Join(link, "root")
+	r.refuses(link+" is a link to nothing", "status")
 }
