@@ -62,7 +62,7 @@ func (op operation[Req, Res]) send(ctx context.Context, c *Client, req Req) (res
 		n, err := enter(ctx, bare, op.need)
 		if err == nil {
 			res, err = op.alone(ctx, c, n, in, req)
-			return res, errors.Join(err, n.Close())
+			return res, n.leave(subjectOf(req), err)
 		} else if !errors.Is(err, manager.ErrLocked) {
 			return res, err
 		}

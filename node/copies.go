@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/volume"
 )
@@ -167,7 +170,6 @@ func (op operation[Req, Res]) alone(ctx context.Context, c *Client, n *Node, in 
 	if err == nil {
 		return res, nil
 	}
-	defer n.stopCopies()
 
 	stall := max(copyStall, n.cfg.StepTimeout)
 	overtime := c.copying.Overtime
@@ -196,8 +198,22 @@ func (op operation[Req, Res]) alone(ctx context.Context, c *Client, n *Node, in 
 	return res, err
 }
 
-// stopCopies ends the built-in plugin's copies while the manager still listens, so that it
-// learns that nothing is left of them. Once closing, it could only record them as in doubt.
-func (n *Node) stopCopies() {
+// leave closes a node that was made for one call, which has ended with err. If that cancels the subject's copy, the error says so.
+func (n *Node) leave(subject CopiesRequest, err error) error {
+	if err == nil {
+		return n.Close()
+	}
+	running := n.copies(subject)
+	// The built-in plugin's copies end while the manager still listens, so that it learns
+	// that nothing is left of them. Once closing, it could only record them as in doubt.
 	_ = n.images().Close() // closing the node does it again, and reports
+	closeErr := n.Close()
+	onRecord := func(a manager.Asset) bool {
+		_, err := n.manager.Asset(a.Kind, a.Name)
+		return err == nil
+	}
+	if subject != (CopiesRequest{}) && len(running) > 0 && closeErr == nil && !slices.ContainsFunc(running, onRecord) {
+		return verdict.NoEffect(fmt.Errorf("%w; the copy was cancelled, and nothing is left of it", err))
+	}
+	return errors.Join(err, closeErr)
 }

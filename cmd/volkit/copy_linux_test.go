@@ -393,6 +393,17 @@ func TestDeletingAKilledCopyDoesNotCopyAgain(t *testing.T) {
 	}
 }
 
+func TestACancelledCopySaysThatNothingIsLeft(t *testing.T) {
+	v := copyRig(t).slowVolume()
+	p := v.command("create", "twin", "--from-volume", "data").start()
+	v.advance()
+	res := p.signal(syscall.SIGTERM).wait()
+	assert.Equal(t, exitFailed, res.status)
+	assert.Contains(t, res.stderr, "nothing is left")
+	assert.NotContains(t, res.stderr, "may have taken effect")
+	assert.NotContains(t, v.ok("ls"), "twin")
+}
+
 func TestClosedStdoutEndsQuietly(t *testing.T) {
 	r := plainRig(t)
 	reader, writer, err := os.Pipe()

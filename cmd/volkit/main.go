@@ -76,7 +76,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	}
 	cutShort := late || errors.Is(err, context.Canceled)
 	if cutShort && volume.MayHaveHappened(err) && cmd.Annotations[changes] != "" {
-		a.err.linef("It may have taken effect, and is on record. Repeat the command to finish it, or run 'volkit status'.")
+		a.err.linef("It may have taken effect. Repeat the command to finish it, or run 'volkit status' to see what is left.")
 	}
 	return exitFailed
 }
