@@ -181,8 +181,10 @@ func (c *call) volume(name string) (*volume.Spec, error) {
 		return nil, verdict.Refusef(volume.ErrConflict, "%q names both a volume created here and one in the files: rename that one, or leave its file out", name)
 	case !errors.Is(err, volume.ErrNotFound):
 		return created, err
+	case definedErr == nil:
+		return defined, nil
 	case !errors.Is(definedErr, volume.ErrNotFound):
-		return defined, definedErr
+		return nil, cmp.Or(c.checkNameIsFree(name), definedErr)
 	}
 	names := c.assets(manager.KindVolume)
 	for _, set := range c.sets {

@@ -37,8 +37,21 @@ func (c *call) checkOwner(claim manifest.Claim) error {
 	if owner == "" || owner == claim.Namespace {
 		return nil
 	}
-	return verdict.Refusef(volume.ErrConflict, "volume %q was made for claim %q, not for %q: name the first to use it, or rename the second",
+	return verdict.Refusef(volume.ErrConflict, "volume %q was made for claim %q, not for %q: name the first to use it, or rename the volume or the second claim",
 		claim.Name, owner+"/"+claim.Name, claim.Namespace+"/"+claim.Name)
+}
+
+// checkNameIsFree refuses a claim that has no volume, and cannot be given one as another volume has its name.
+func (c *call) checkNameIsFree(name string) error {
+	claim, _ := c.claim(name)
+	if claim.Name == "" || claim.Static != "" || !c.exists(manager.KindVolume, claim.Name) {
+		return nil
+	}
+	if c.claimNamespace(claim.Name) != "" {
+		return c.checkOwner(claim)
+	}
+	return verdict.Refusef(volume.ErrConflict, "volume %q was made without a claim, not for %q: name it without the namespace to use it, or rename it",
+		claim.Name, claim.Namespace+"/"+claim.Name)
 }
 
 // createdName returns the name under which to look for a created volume, given its own or its claim's.

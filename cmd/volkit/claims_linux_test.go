@@ -154,6 +154,7 @@ func TestClaimsOfOneNameNeverShareAVolume(t *testing.T) {
 				r.refuses(`made for claim "a/data"`, strings.Fields("-f "+file+" "+line)...)
 			}
 		}
+		r.refuses(`made for claim "a/data"`, "-f", "a.yaml", "-f", "b.yaml", "acquire", "web", "b/data")
 		r.refuses("not found", "acquire", "web", "b/data")
 		r.refuses("a/data or b/data", "-f", "a.yaml", "-f", "b.yaml", "acquire", "web", "data")
 		assert.Equal(r, "volume a/data deleted", r.ok("delete", "a/data"))
@@ -194,6 +195,7 @@ func TestAVolumeMadeWithoutAClaimKeepsItsName(t *testing.T) {
 	r.write("in.yaml", claimManifest("shop", "data", "")+claimManifest("shop", "twin", "dataSource: {kind: PersistentVolumeClaim, name: data}"))
 	assert.EqualValues(t, 16<<20, r.made("create data --size 16Mi").Size)
 	r.refuses("exists with another namespace", withFile("create data")...)
+	r.refuses(`volume "data" was made without a claim`, withFile("acquire web shop/data")...)
 	r.made("create twin")
 	r.ok(withFile("delete data")...)
 }
