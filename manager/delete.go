@@ -157,6 +157,9 @@ func (op *assetOperation) delete(rec *record.Asset) error {
 		if err := op.assets.volumes.reserveForDelete(rec.VolumeKey, rec.Name); err != nil {
 			return err
 		}
+		if err := op.checkNoUnknownUse(rec.VolumeKey); err != nil {
+			return err
+		}
 	}
 	if rec.Policy == capability.Retain {
 		op.log.Info("retained in the storage system", op.about().logFields()...)

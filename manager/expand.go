@@ -93,6 +93,11 @@ func (e expansion) begin(usage *record.Usage, bytes int64, notOnline error) erro
 	if bytes < min(have, next.Requested) {
 		return verdict.Invalidf("the volume has %d bytes, and never shrinks", have)
 	}
+	if notOnline != nil && bytes > have && op.table.checkUnused(v.key) == nil {
+		if err := op.checkNoUnknownUse(v.key); err != nil {
+			return err
+		}
+	}
 	next.Confirmed = have
 	next.Requested = bytes
 	next.Offline = notOnline != nil

@@ -120,8 +120,7 @@ func (p preflight) checkNoUnknownFork(v *volumeEntry, unknown []string) error {
 			return verdict.NoEffect(err)
 		}
 		if info.Kind != mount.Missing && !p.volumes.paths(v).current[path] {
-			return verdict.Refusef(volume.ErrConflict,
-				"%q has the writes of a fork that belongs to no known holder; acquire that holder again and release it, or delete that directory", p.root.Abs(path))
+			return p.refuseForUnknownFork(path)
 		}
 	}
 	return nil

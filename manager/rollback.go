@@ -41,6 +41,9 @@ func (m *Manager) rollback(ctx context.Context, name, snapshot string) (Asset, e
 	if err := m.volumes.checkUnused(before.VolumeKey); err != nil {
 		return Asset{}, err
 	}
+	if err := m.checkNoUnknownUse(before.VolumeKey); err != nil {
+		return Asset{}, err
+	}
 	source, err := p.rollbackSource(ctx, &before, snapshot)
 	if err != nil {
 		return Asset{}, err
