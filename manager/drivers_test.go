@@ -342,3 +342,16 @@ func TestADroppedGroupIsReportedUnlessTheDriverHasADefaultFilesystem(t *testing.
 		}
 	}
 }
+
+func TestUnderTheGroupPolicyNoneOnlyTheDriverAppliesAGroup(t *testing.T) {
+	for _, offered := range []bool{false, true} {
+		cfg := csitest.Full()
+		cfg.MountGroup = offered
+		r := newRig(t, mounttest.New(t), cfg, csi.WithSettings(volume.DriverSettings{FSGroupPolicy: volume.FSGroupNone}))
+		req := request("web", r.volume("v"))
+		req.FSGroup = new(int64(2000))
+		mnt, err := r.Acquire(t.Context(), req)
+		require.NoError(t, err)
+		assert.Equal(t, offered, mnt.GroupIgnored == "", mnt.GroupIgnored)
+	}
+}

@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -40,22 +41,36 @@ func storedGroup(access record.Access) int64 {
 	return group
 }
 
-// applyGroup gives the whole volume to h's group, unless h has a sub-path, or the plugin does that or forbids it.
+// Why a group is not applied, where the plugin gives no reason of its own.
+const (
+	groupNoDirectory = "the group is not applied, as the volume is no directory: set the group of the file or device itself"
+	groupReadOnly    = "the group is not applied for a read-only holder: give it to a holder that writes"
+	groupForbidden   = "the group is not applied, as " + keepsOwnership + ": set the group on the files themselves"
+	groupWholeOnly   = "the driver applies a group only to a whole volume, and forbids changing its files: leave out the sub-path, or set its fsGroupPolicy to File"
+)
+
+// applyGroup gives the whole volume to h's group, unless the plugin does that, or says why not. It leaves a sub-path or a fork for later.
 func (op *operation) applyGroup(h *holder, target kernel.Resolved) error {
 	options := op.options(h)
 	traits := op.usage.Traits
-	if !options.HasGroup || options.ReadOnly || options.SubPath != "" || target.Kind != mount.Directory || forbidsOwnership(traits) {
+	if !options.HasGroup || options.SubPath != "" || options.Overlay {
 		return nil
 	}
 	offered, err := op.pluginOffersGroup(options)
-	if err != nil || offered {
+	switch {
+	case err != nil:
 		return err
+	case offered && !op.usage.Spec.Block: // it was sent with the publish
+	case target.Kind != mount.Directory:
+		op.ignoreGroup(h, groupNoDirectory)
+	case options.ReadOnly:
+		op.ignoreGroup(h, groupReadOnly)
+	case traits.KeepOwnership:
+		op.ignoreGroup(h, cmp.Or(traits.GroupIgnored, groupForbidden))
+	default:
+		return op.setGroup(mount.GroupRequest{Path: target.Path, GID: storedGroup(options.Access)})
 	}
-	if traits.KeepOwnership {
-		op.ignoreGroup(h, traits.GroupIgnored)
-		return nil
-	}
-	return op.setGroup(mount.GroupRequest{Path: target.Path, GID: storedGroup(options.Access)})
+	return nil
 }
 
 // applyGroupToSubPath is applyGroup for a holder that has one, or is a fork. It walks the view, which no symlink can lead elsewhere.
@@ -65,7 +80,11 @@ func (op *operation) applyGroupToSubPath(h *holder) error {
 	}
 	options := op.options(h)
 	traits := op.usage.Traits
-	if !options.HasGroup || options.ReadOnly || options.SubPath == "" {
+	if !options.HasGroup || options.SubPath == "" {
+		return nil
+	}
+	if options.ReadOnly {
+		op.ignoreGroup(h, groupReadOnly)
 		return nil
 	}
 	offered, err := op.pluginOffersGroup(options)
@@ -73,15 +92,13 @@ func (op *operation) applyGroupToSubPath(h *holder) error {
 	case err != nil:
 		return err
 	case forbidsOwnership(traits) && offered:
-		op.ignoreGroup(h, "the driver applies a group only to a whole volume, and forbids changing its files: leave out the sub-path, or set its fsGroupPolicy to File")
-		return nil
-	case forbidsOwnership(traits):
-		return nil
+		op.ignoreGroup(h, groupWholeOnly)
 	case traits.KeepOwnership && !offered:
-		op.ignoreGroup(h, traits.GroupIgnored)
-		return nil
+		op.ignoreGroup(h, cmp.Or(traits.GroupIgnored, groupForbidden))
+	default:
+		return op.setGroup(mount.GroupRequest{Path: op.root.Abs(h.ViewPath), GID: options.Group})
 	}
-	return op.setGroup(mount.GroupRequest{Path: op.root.Abs(h.ViewPath), GID: options.Group})
+	return nil
 }
 
 func (op *operation) ignoreGroup(h *holder, reason string) {

@@ -80,6 +80,8 @@ type Mount struct {
 	Relabel bool `json:"relabel,omitempty"`
 	// GroupIgnored says why the request's FSGroup was not applied, and what to do about it.
 	GroupIgnored string `json:"groupIgnored,omitempty"`
+	// UserIgnored says that the volume keeps its owner even if it is empty, so that the request's User may be unable to write.
+	UserIgnored string `json:"userIgnored,omitempty"`
 	// SecretWarning says that a repair would lack a secret that came with this call. Only package node sets it.
 	SecretWarning string `json:"secretWarning,omitempty"`
 }

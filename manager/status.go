@@ -238,5 +238,6 @@ func mountOf(root kernel.Root, h *holder, usage *record.Usage) Mount {
 		Overruled:    h.Overruled,
 		Relabel:      h.Options.SELinuxLabel != "" && labelledByUs,
 		GroupIgnored: h.GroupIgnored,
+		UserIgnored:  userIgnored(h, usage.Traits),
 	}
 }

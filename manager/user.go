@@ -150,6 +150,18 @@ func (op *operation) ownerIfEmpty(h *holder) *mount.Owner {
 	return &owner
 }
 
+// keepsOwnership puts forbidsOwnership into words.
+const keepsOwnership = "a host path, an NFS export or a volume under the fsGroupPolicy None keeps its ownership"
+
+// userIgnored says why h's user is not given even a volume that is empty, or is "".
+func userIgnored(h *holder, traits volume.Traits) string {
+	options := h.Options
+	if !options.HasUser || options.ReadOnly || isFork(h) || !forbidsOwnership(traits) {
+		return ""
+	}
+	return fmt.Sprintf("the volume is not given to user %d, as %s: if that user cannot write there, change the owner yourself", options.User.UID, keepsOwnership)
+}
+
 // forbidsOwnership reports whether a plugin wants its files left alone. One that gives a reason for ignoring
 // a group only follows kubelet's default against a long walk, which an empty directory does not need.
 func forbidsOwnership(traits volume.Traits) bool {

@@ -39,7 +39,7 @@ VOLUME was made by "create", from flags or from a claim, or is a PersistentVolum
 			if err != nil {
 				return err
 			}
-			for _, warning := range []string{mnt.GroupIgnored, mnt.SecretWarning} {
+			for _, warning := range []string{mnt.GroupIgnored, mnt.UserIgnored, mnt.SecretWarning} {
 				if warning != "" {
 					a.err.linef("volkit: warning: %s", warning)
 				}

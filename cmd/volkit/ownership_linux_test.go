@@ -210,3 +210,29 @@ func TestFlagsStopProgramsAndDevicesOnOnePath(t *testing.T) {
 		assert.NoError(r, asUser(999, `test "$("$1/sub/id" -u)" = 0; cat "$1/sub/null"`, plain))
 	})
 }
+
+func TestAcquireWarnsThatAHostPathKeepsItsOwnership(t *testing.T) {
+	r := kernelRig(t)
+	r.admitUsers()
+	dir := r.hostVolume("host")
+	before := r.owner(dir)
+	for flags, want := range map[string]string{
+		"--fs-group 555":                 "warning: the group is not applied",
+		"--fs-group 555 --sub-path part": "warning: the group is not applied",
+		"--fs-group 555 --read-only":     "warning: the group is not applied",
+		"--user 999":                     "warning: the volume is not given to user 999",
+		"--user 999 --sub-path part":     "warning: the volume is not given to user 999",
+		"--user 999 --read-only":         "",
+		"--user 999 --overlay":           "",
+		"--fs-group 555 --overlay":       "",
+	} {
+		for range 2 {
+			res := r.run(strings.Fields("-f in.yaml acquire web host " + flags)...)
+			require.Zero(t, res.status, res.stderr)
+			assert.Contains(t, res.stderr, want, flags)
+			assert.Equal(t, want == "", res.stderr == "", "%s: %s", flags, res.stderr)
+		}
+		r.do("release web")
+		assert.Equal(t, before, r.owner(dir), flags)
+	}
+}
