@@ -56,5 +56,5 @@ func (k *kernel) mountFilesystem(ctx context.Context, req MountRequest, target s
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	return hide.Error(explainFailure(req, output, err, &hide))
+	return hide.Error(explainFailure(req, target, output, err, &hide))
 }

@@ -114,6 +114,8 @@ type MountRequest struct {
 	// than 4095 bytes in all are refused, as the kernel would cut them short. An error gives
 	// a rejected option's place, as "mountOptions[0]", and no option or value of 8 bytes or more.
 	Options []string
+	// Added counts the items at the end of Options that the program has added to its user's. An error gives no place for those.
+	Added int
 }
 
 // UnmountRequest describes an unmount.

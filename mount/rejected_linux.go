@@ -45,13 +45,15 @@ func placeOptions(items []string) []placedOption {
 }
 
 // explainFailure words a failure of mount(8) in one line, and says which option is at fault if one is.
-func explainFailure(req MountRequest, output string, err error, hide *scrub.List) error {
+func explainFailure(req MountRequest, target, output string, err error, hide *scrub.List) error {
+	output = strings.Replace(output, "mount: "+target+": ", "", 1) // the caller's error names it
 	// Hidden first: a value with a run of spaces would not be found afterwards.
 	said := oneLine(hide.Text(output))
 	if said != "" {
 		err = fmt.Errorf("%s (%w)", strings.TrimPrefix(said, "mount: "), err)
 	}
-	options := placeOptions(req.Options)
+	added := min(max(req.Added, 0), len(req.Options))
+	options := placeOptions(req.Options[:len(req.Options)-added])
 	blamesOption := strings.Contains(output, "option")
 	// A helper has options of its own, which the kernel would reject though they are right.
 	if len(options) == 0 || hasMountHelper(req.FSType) && !blamesOption {

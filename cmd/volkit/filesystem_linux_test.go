@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -115,4 +116,14 @@ func TestAMisspeltMountOptionIsPointedOut(t *testing.T) {
 	assert.NotZero(t, res.status)
 	assert.Contains(t, res.stderr, "mountOptions[1]")
 	assert.NotContains(t, res.stderr, `\n`)
+}
+
+func TestOnlyTheClassesOwnMountOptionsAreBlamed(t *testing.T) {
+	r := kernelRig(t)
+	r.createWithOptions("xfs", "[logbufs=99]")
+	res := r.run("acquire", "web", "data")
+	assert.NotZero(t, res.status)
+	assert.Contains(t, res.stderr, "mountOptions[0]")
+	assert.NotContains(t, res.stderr, "mountOptions[1]")
+	assert.Equal(t, 1, strings.Count(res.stderr, "/staging"), res.stderr)
 }

@@ -26,6 +26,8 @@ type Request struct {
 	Target  string
 	FSType  string
 	Options []string
+	// OwnOptions are the plugin's. They follow Options, and no error takes them for the user's.
+	OwnOptions []string
 	// ReadOnlyDevice says that the device refuses writes, even those that replay a journal.
 	ReadOnlyDevice bool
 	// Replay, if set, is called when a read-only device does not mount. It replays
@@ -38,7 +40,7 @@ func Mount(ctx context.Context, host volume.VolumeHost, req Request) error {
 	if req.ReadOnlyDevice {
 		return mountReadOnlyDevice(ctx, host, req)
 	}
-	if !ReadOnly(req.Options) {
+	if !ReadOnly(slices.Concat(req.Options, req.OwnOptions)) {
 		if err := check(ctx, host.Mounter, req); err != nil {
 			return err
 		}
@@ -57,11 +59,14 @@ func ReadOnly(options []string) bool {
 }
 
 func (r Request) mount(ctx context.Context, m mount.Mounter, extra ...string) error {
-	options := slices.Concat(r.Options, extra)
+	own := slices.Concat(r.OwnOptions, extra)
 	if r.FSType == "xfs" {
-		options = append(options, "nouuid") // a copy has its original's
+		own = append(own, "nouuid") // a copy has its original's
 	}
-	return mount.EnsureMount(ctx, m, mount.MountRequest{Source: r.Device, Target: r.Target, FSType: r.FSType, Options: options})
+	return mount.EnsureMount(ctx, m, mount.MountRequest{
+		Source: r.Device, Target: r.Target, FSType: r.FSType,
+		Options: slices.Concat(r.Options, own), Added: len(own),
+	})
 }
 
 func check(ctx context.Context, m mount.Mounter, req Request) error {

@@ -111,7 +111,7 @@ func tmpfs(target string, size int64, readOnly bool) mount.MountRequest {
 	if readOnly {
 		options = append(options, "ro")
 	}
-	return mount.MountRequest{Source: label, Target: target, FSType: "tmpfs", Options: options}
+	return mount.MountRequest{Source: label, Target: target, FSType: "tmpfs", Options: options, Added: len(options)}
 }
 
 // openToAll keeps the setgid bit that an ownership change may have left.

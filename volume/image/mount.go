@@ -71,7 +71,7 @@ func (s *store) stage(ctx context.Context, v *item, req volume.MountDeviceReques
 		FSType: v.FSType, Options: req.MountOptions(), ReadOnlyDevice: loop.ReadOnly,
 	}
 	if v.Reserved && v.FSType == ext4 {
-		fs.Options = slices.Concat(fs.Options, []string{"noinit_itable"}) // that would punch holes in the image
+		fs.OwnOptions = []string{"noinit_itable"} // that would punch holes in the image
 	}
 	switch {
 	case !loop.ReadOnly:
@@ -80,7 +80,7 @@ func (s *store) stage(ctx context.Context, v *item, req volume.MountDeviceReques
 		}
 	case v.FSType == xfs && v.Quiesced:
 		// A freeze leaves nothing to replay, but xfs would insist on a writable device to find that out.
-		fs.Options = slices.Concat(fs.Options, []string{"norecovery"})
+		fs.OwnOptions = slices.Concat(fs.OwnOptions, []string{"norecovery"})
 	default:
 		fs.Replay = func() (string, error) { return s.replay(ctx, v, fs) }
 	}
