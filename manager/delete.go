@@ -50,8 +50,11 @@ func OnKept(f func(Kept)) ReleaseOption { return func(o *releaseOptions) { o.kep
 // Discard has a delete remove the data even under the policy Retain. It is for a temporary copy.
 func Discard() ReleaseOption { return func(o *releaseOptions) { o.discard = true } }
 
-// OnDeleted has ReleaseWorkload call f, before it returns, with the name of each volume that has gone with the workload.
+// OnDeleted has a release call f, before it returns, with the name of each volume that has gone with the workload or with its last holder.
 func OnDeleted(f func(name string)) ReleaseOption { return func(o *releaseOptions) { o.deleted = f } }
+
+// OnWaiting has ReleaseWorkload call f, before it returns, with the name of each volume that has ended with the workload and is still in use.
+func OnWaiting(f func(name string)) ReleaseOption { return func(o *releaseOptions) { o.waiting = f } }
 
 func (m *Manager) delete(ctx context.Context, kind record.Kind, name string, opts releaseOptions) error {
 	if err := cmp.Or(m.checkOpen(ctx), checkName("name", name)); err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
@@ -31,6 +32,20 @@ func (t *assetTable) orphan(workload string, asked uint64) []*asset {
 		if !a.Orphaned {
 			a.Orphaned = true
 			t.saveLocked(a)
+		}
+	}
+	return orphans
+}
+
+// orphansHeldBy returns those of the holders' volumes whose workload has ended, each once.
+func (t *assetTable) orphansHeldBy(holders []*holder) []*asset {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var orphans []*asset
+	for _, h := range holders {
+		a := t.byVolumeKey[h.volume.key]
+		if a != nil && a.Orphaned && !slices.Contains(orphans, a) {
+			orphans = append(orphans, a)
 		}
 	}
 	return orphans
@@ -78,17 +93,27 @@ func (m *Manager) deleteExpired(ctx context.Context, a *asset) (deleted bool, _ 
 func (m *Manager) deleteOrphans(ctx context.Context, orphans []*asset, opts releaseOptions) error {
 	var errs []error
 	for _, a := range orphans {
-		_, err := m.deleteExpired(ctx, a)
-		now := m.assets.read(a)
-		if err != nil {
-			errs = append(errs, fmt.Errorf("deleting volume %q: %w", now.Name, err))
-		}
-		if now.gone && opts.deleted != nil {
-			opts.deleted(now.Name)
-		}
-		if now.kept != nil && opts.kept != nil {
-			opts.kept(*now.kept)
+		gone, err := m.deleteOrphan(ctx, a, opts)
+		errs = append(errs, err)
+		if err == nil && !gone && opts.waiting != nil {
+			opts.waiting(m.assets.read(a).Name)
 		}
 	}
 	return verdict.HadEffect(errors.Join(errs...))
+}
+
+// deleteOrphan is deleteExpired for a release, whose options hear of the outcome.
+func (m *Manager) deleteOrphan(ctx context.Context, a *asset, opts releaseOptions) (gone bool, _ error) {
+	_, err := m.deleteExpired(ctx, a)
+	now := m.assets.read(a)
+	if now.gone && opts.deleted != nil {
+		opts.deleted(now.Name)
+	}
+	if now.kept != nil && opts.kept != nil {
+		opts.kept(*now.kept)
+	}
+	if err != nil {
+		return now.gone, fmt.Errorf("deleting volume %q: %w", now.Name, err)
+	}
+	return now.gone, nil
 }

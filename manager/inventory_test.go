@@ -172,9 +172,29 @@ func TestAVolumeMadeForAWorkloadEndsWithIt(t *testing.T) {
 	r.reopen()
 	assert.Equal(t, []string{"unused"}, r.prune("alive", "guest").Deleted)
 	r.release("guest")
-	r.reopen()
-	assert.Equal(t, []string{"shared"}, r.reconcile().Deleted)
+	assert.Equal(t, []string{"stays"}, r.names(manager.ListRequest{}))
 	assert.Len(t, r.driver.Volumes(), 1)
+}
+
+func TestAnEndedVolumeThatItsLastReleaseLeavesGoesByReconcile(t *testing.T) {
+	for name, release := range map[string]func(*rig) error{
+		"forced": func(r *rig) error { return r.Release(r.t.Context(), "guest", "data", manager.Force()) },
+		"the delete fails": func(r *rig) error {
+			r.driver.FailBefore("DeleteVolume", errRejected)
+			return r.Release(r.t.Context(), "guest", "data")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := provisioningRig(t, nil)
+			r.mountAs("guest", r.createFor("job", "shared"))
+			require.NoError(t, r.ReleaseWorkload(t.Context(), "job"))
+			require.NoError(t, release(r))
+			require.Len(t, r.driver.Volumes(), 1)
+			r.reopen()
+			assert.Equal(t, []string{"shared"}, r.reconcile().Deleted)
+			assert.Empty(t, r.driver.Volumes())
+		})
+	}
 }
 
 func TestPruneSparesAVolumeMadeSinceItBegan(t *testing.T) {

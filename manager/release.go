@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"slices"
 	"sync"
 
 	"go.uber.org/zap"
@@ -22,16 +23,18 @@ import (
 //
 // The intent is recorded first and stands whatever follows. After an error the
 // teardown is still owed: repeat Release, or let Reconcile finish it.
+//
+// A volume whose workload has ended is deleted with its last holder. With Force, or if the delete fails, that is left to Reconcile.
 func (m *Manager) Release(ctx context.Context, workload, name string, opts ...ReleaseOption) error {
 	err := cmp.Or(checkName("workload", workload), checkName("name", name))
 	if err == nil {
-		err = m.release(ctx, record.HolderID{Workload: workload, Name: name}, applyOptions(opts).force)
+		err = m.release(ctx, record.HolderID{Workload: workload, Name: name}, applyOptions(opts), nil)
 	}
 	return opError("release", workload+"/"+name, err)
 }
 
 // ReleaseWorkload is Release for every holder of a workload. One failure does not stop the others.
-// It then deletes the volumes that were created for the workload. One that another holds goes once that has left, by Reconcile.
+// It then deletes the volumes that were created for the workload. One that another holds goes with the release of its last holder.
 // With Force it deletes none: they stay until a plain ReleaseWorkload or a Prune.
 func (m *Manager) ReleaseWorkload(ctx context.Context, workload string, opts ...ReleaseOption) error {
 	return opError("release", workload, m.releaseWorkload(ctx, workload, applyOptions(opts)))
@@ -48,7 +51,7 @@ func (m *Manager) releaseWorkload(ctx context.Context, workload string, opts rel
 	if !opts.force {
 		orphans = m.assets.orphan(workload, math.MaxUint64)
 	}
-	if err := m.release(ctx, record.HolderID{Workload: workload}, opts.force); err != nil {
+	if err := m.release(ctx, record.HolderID{Workload: workload}, opts, orphans); err != nil {
 		return err
 	}
 	return m.deleteOrphans(ctx, orphans, opts)
@@ -62,6 +65,7 @@ type releaseOptions struct {
 	discard bool
 	kept    func(Kept)
 	deleted func(name string)
+	waiting func(name string)
 }
 
 func applyOptions(opts []ReleaseOption) (o releaseOptions) {
@@ -71,12 +75,31 @@ func applyOptions(opts []ReleaseOption) (o releaseOptions) {
 	return o
 }
 
-// release takes every holder of the workload if id has no name.
-func (m *Manager) release(ctx context.Context, id record.HolderID, force bool) error {
+// release takes every holder of the workload if id has no name. It then deletes the orphans
+// that waited for those holders, except the workload's own, which are the caller's to delete.
+func (m *Manager) release(ctx context.Context, id record.HolderID, opts releaseOptions, own []*asset) error {
 	if m.closed() {
 		return volume.Refuse(ErrClosed)
 	}
-	holders, lastIntent := m.volumes.beginRelease(id, force)
+	holders, lastIntent := m.volumes.beginRelease(id, opts.force)
+	if err := m.releaseHolders(ctx, holders, lastIntent, opts.force); err != nil || opts.force {
+		return err
+	}
+	for _, a := range m.assets.orphansHeldBy(holders) {
+		if slices.Contains(own, a) {
+			continue
+		}
+		// The volume is another workload's, so its failure is not this release's.
+		if _, err := m.deleteOrphan(ctx, a, opts); err != nil {
+			m.log.Warn("a volume whose workload has ended is yet to be deleted", zap.Error(err))
+			m.events.wakeRun()
+		}
+	}
+	return nil
+}
+
+// releaseHolders is finishRelease for all that beginRelease has returned.
+func (m *Manager) releaseHolders(ctx context.Context, holders []*holder, lastIntent record.Ticket, force bool) error {
 	switch len(holders) {
 	case 0: // it may be gone from memory only, if the disk is full
 		return verdict.HadEffect(m.db.Wait(context.WithoutCancel(ctx), lastIntent))

@@ -85,8 +85,10 @@ type Removal struct {
 	Hint string `json:"hint,omitempty"`
 	// Kept is set if a delete only forgot its subject, whose data may still be in the storage system.
 	Kept manager.Kept `json:"kept,omitzero"`
-	// Deleted counts the volumes that have gone with a workload. Kept then describes one of them, if any was retained.
+	// Deleted counts the volumes that have gone with a workload, or with their last holder. Kept then describes one of them, if any was retained.
 	Deleted int `json:"deleted,omitempty"`
+	// Waiting counts the volumes that have ended with a workload, and are deleted once nobody holds them.
+	Waiting int `json:"waiting,omitempty"`
 }
 
 func forceIf(force bool) (opts []manager.ReleaseOption) {
@@ -103,15 +105,19 @@ func (c *Client) Release(ctx context.Context, req ReleaseRequest) (Removal, erro
 
 var release = define("release", owns, func(c *call, ctx context.Context, req ReleaseRequest) (Removal, error) {
 	r := c.lookUpHolder(req.Workload, req.Name)
+	opts := append(r.deleteOptions(req.Force),
+		manager.OnDeleted(func(string) { r.Deleted++ }),
+		manager.OnWaiting(func(string) { r.Waiting++ }))
+	var err error
 	if req.Name != "" {
-		return r, c.m.Release(ctx, req.Workload, req.Name, forceIf(req.Force)...)
+		err = c.m.Release(ctx, req.Workload, req.Name, opts...)
+	} else {
+		err = c.m.ReleaseWorkload(ctx, req.Workload, opts...)
 	}
-	count := manager.OnDeleted(func(string) {
-		r.Deleted++
+	if r.Deleted > 0 || r.Waiting > 0 { // a workload exists by its volumes too
 		r.Existed = true
 		r.Hint = ""
-	})
-	err := c.m.ReleaseWorkload(ctx, req.Workload, append(r.deleteOptions(req.Force), count)...)
+	}
 	return r, err
 })
 

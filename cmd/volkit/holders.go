@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -130,8 +131,8 @@ func (a *app) removed(r node.Removal, err error, what, verb string) error {
 	}
 	return show(a, r, func() {
 		switch {
-		case r.Deleted > 0:
-			a.out.linef("%s %s; volumes deleted with it: %d", what, verb, r.Deleted)
+		case r.Deleted > 0 || r.Waiting > 0:
+			a.out.linef("%s %s%s", what, verb, endedVolumes(r))
 			if r.Kept != (manager.Kept{}) {
 				a.out.linef("some of their data stays (%s): see `volkit ls --retained`", r.Kept.Reason)
 			}
@@ -143,6 +144,18 @@ func (a *app) removed(r node.Removal, err error, what, verb string) error {
 			a.err.linef("volkit: there is no %s: %s", what, cmp.Or(r.Hint, "nothing to do"))
 		}
 	})
+}
+
+// endedVolumes ends the line of a release with what became of the volumes that end with a workload.
+func endedVolumes(r node.Removal) string {
+	var text string
+	if r.Deleted > 0 {
+		text += fmt.Sprintf("; volumes deleted with it: %d", r.Deleted)
+	}
+	if r.Waiting > 0 {
+		text += fmt.Sprintf("; volumes to be deleted once nobody holds them: %d", r.Waiting)
+	}
+	return text
 }
 
 // whereKept says how to find data that has no record any more.

@@ -312,3 +312,20 @@ func TestRepeatedRollbackJoinsTheAgentsRestore(t *testing.T) {
 	r.ok("rollback", "data", "s")
 	v.rolledBack()
 }
+
+func TestAnEndedVolumeGoesWithItsLastHolder(t *testing.T) {
+	bothWaysWithDisks(t, func(r *rig) {
+		for release, want := range map[string]string{
+			"release last":         "workload last released; volumes deleted with it: 1",
+			"release last scratch": "holder last/scratch released; volumes deleted with it: 1",
+		} {
+			r.do("create scratch --size 16Mi --for job")
+			r.do("acquire first scratch")
+			r.do("acquire last scratch")
+			assert.Equal(r, "workload job released; volumes to be deleted once nobody holds them: 1", r.do("release job"))
+			assert.Equal(r, "workload first released", r.do("release first"))
+			assert.Equal(r, want, r.do(release))
+			assert.Equal(r, []string{"data"}, r.names("ls"))
+		}
+	})
+}
