@@ -62,4 +62,7 @@ type Provisioner struct {
 	// Filesystems replaces answers for the classes that name a filesystem type. The entry
 	// OtherFilesystems serves for every type that has none of its own.
 	Filesystems map[string]map[Feature]Answer `json:"filesystems,omitempty"`
+	// CheckParameters, if set, is given the parameters that a class would send, and must neither change them nor block.
+	// Its error is the reason of a No to Create and Capacity, and so to Clone and Restore.
+	CheckParameters func(parameters map[string]string) error `json:"-"`
 }

@@ -23,6 +23,7 @@ const (
 // rules is all that can be said about a storage class without its driver.
 type rules struct {
 	name, driver, fsType string
+	parameters           map[string]string // as the driver gets them
 	refused              map[Feature]Answer
 	written              *Provisioner // may be nil
 }
@@ -39,6 +40,7 @@ func (x *index) rulesOf(c StorageClass) *rules {
 		r.refuse("cannot create volumes: "+err.Error(), Create)
 	}
 	r.fsType = v.FSType
+	r.parameters = v.Parameters
 	if !c.AllowVolumeExpansion {
 		r.refuse("does not allow expansion: set allowVolumeExpansion: true on it, if its driver can expand", Expand)
 	}
@@ -121,6 +123,11 @@ func (r *rules) answer(f Feature, from report) Answer {
 // offered joins the driver's report with the hand-written entry.
 func (r *rules) offered(f Feature, from report) Answer {
 	a := from.offer.lookUp(f, r.fsType)
+	if a.Verdict != No {
+		if err := from.offer.checkParameters(f, r.parameters); err != nil {
+			return Answer{Verdict: No, Reason: fmt.Sprintf("class %q has parameters that its driver refuses: %v", r.name, err)}
+		}
+	}
 	if !a.definite() {
 		if written := r.written.lookUp(f, r.fsType); written.definite() || written.Verdict == Unknown && from.offer == nil {
 			return written
@@ -156,6 +163,14 @@ func (p *Provisioner) lookUp(f Feature, fsType string) Answer {
 		return a
 	}
 	return p.Features[f]
+}
+
+// checkParameters passes a feature whose call is not sent them, and accepts a nil p.
+func (p *Provisioner) checkParameters(f Feature, parameters map[string]string) error {
+	if p == nil || p.CheckParameters == nil || f != Create && f != Capacity {
+		return nil
+	}
+	return p.CheckParameters(parameters)
 }
 
 func (a Answer) definite() bool { return a.Verdict == Yes || a.Verdict == No }

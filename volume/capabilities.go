@@ -87,7 +87,7 @@ type answers = map[capability.Feature]capability.Answer
 // derive returns the report itself if there is nothing to add or correct.
 func (b basis) derive(name string) *capability.Provisioner {
 	report := cmp.Or(b.report, &capability.Provisioner{})
-	table := &capability.Provisioner{Name: cmp.Or(report.Name, name), Version: report.Version, Features: answers{}}
+	table := &capability.Provisioner{Name: cmp.Or(report.Name, name), Version: report.Version, Features: answers{}, CheckParameters: report.CheckParameters}
 	maps.Copy(table.Features, report.Features)
 	for i, row := range derivations {
 		if _, ok := table.Features[row.feature]; ok || !b.has[i] {

@@ -30,7 +30,7 @@ func (p *Plugin) Capabilities(context.Context) (*capability.Provisioner, error) 
 }
 
 func (s *store) capabilities() *capability.Provisioner {
-	report := &capability.Provisioner{Name: Name, Features: answers{}}
+	report := &capability.Provisioner{Name: Name, Features: answers{}, CheckParameters: checkParameters}
 	if s.noDisks != nil {
 		for _, f := range capability.Features() {
 			report.Features[f] = answer(s.noDisks, "")
@@ -68,6 +68,11 @@ func (s *store) capabilities() *capability.Provisioner {
 		}
 	}
 	return report
+}
+
+func checkParameters(parameters map[string]string) error {
+	_, err := parseClass("", parameters)
+	return err
 }
 
 func answer(whyNot error, why string) capability.Answer {
