@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/volkit/volkit/internal/aside"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager/internal/grant"
 	"github.com/volkit/volkit/manager/internal/kernel"
@@ -119,7 +120,7 @@ func (a auditor) suspectPaths(dir string) []string {
 	v := a.volumes.pin(path.Base(dir))
 	defer a.volumes.unpin(v)
 	if a.volumes.readVolume(v).state == volumeAbsent {
-		return []string{dir} // it may be a hung mount, so it is not entered
+		return a.orphanPaths(dir)
 	}
 	entries, _ := a.root.List(dir) // it may have been released meanwhile
 	known := a.volumes.paths(v).current
@@ -127,6 +128,20 @@ func (a auditor) suspectPaths(dir string) []string {
 		_, _, isNote := record.ParseUserNote(entry) // suspectViews has what it stands for
 		return known[entry] || isNote
 	})
+}
+
+// orphanPaths is suspectPaths for a directory that no volume has. It stands for all that it holds, but for writes that were set aside.
+func (a auditor) orphanPaths(dir string) []string {
+	info, err := a.root.Inspect(dir)
+	if err != nil || info.Kind != mount.Directory || info.Mounted {
+		return []string{dir} // it may be a hung mount, so it is not entered
+	}
+	entries, _ := a.root.List(dir) // it may have gone meanwhile
+	paths := slices.DeleteFunc(slices.Clone(entries), func(entry string) bool { return !aside.Is(entry) })
+	if len(paths) == 0 || len(paths) < len(entries) {
+		paths = append(paths, dir)
+	}
+	return paths
 }
 
 // suspectViews is suspectPaths for the users' directories.

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/volkit/volkit/internal/aside"
 	"github.com/volkit/volkit/internal/rootdir"
 	"github.com/volkit/volkit/internal/socket"
 	"github.com/volkit/volkit/manager"
@@ -206,12 +207,19 @@ func (c *call) checkState(ctx context.Context) (s Status, found []Finding) {
 
 func (c *call) checkLeftovers(s Status) (found []Finding) {
 	for _, path := range s.Leftovers {
-		found = append(found, Finding{"leftovers", LevelWarning, "no record explains " + path,
-			"acquire its holder again, or unmount it and move its content away; prune then removes it"})
+		found = append(found, describeLeftover(path))
 	}
 	found = append(found, c.checkImages(s)...)
 	if len(found) == 0 {
 		found = append(found, fine("leftovers", "none"))
 	}
 	return found
+}
+
+func describeLeftover(path string) Finding {
+	if aside.Is(path) {
+		return Finding{"leftovers", LevelWarning, aside.Describe(path), aside.Remedy}
+	}
+	return Finding{"leftovers", LevelWarning, "no record explains " + path,
+		"acquire its holder again, or unmount it and move its content away; prune then removes it"}
 }

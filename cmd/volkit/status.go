@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/volkit/volkit/internal/aside"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/node"
 )
@@ -72,7 +73,11 @@ func (a *app) printStatus(s node.Status) {
 		note(m.Name, m.Condition(), m.Error, m.Remedy())
 	}
 	for _, path := range s.Leftovers {
-		notes = append(notes, "", "No record explains "+path+"; it is kept.")
+		if aside.Is(path) {
+			notes = append(notes, "", aside.Describe(path), "  next:  "+aside.Remedy)
+		} else {
+			notes = append(notes, "", "No record explains "+path+"; it is kept.")
+		}
 	}
 	if len(held) > 1 {
 		a.out.table(held)
@@ -150,7 +155,11 @@ func (a *app) report(r manager.Report, err error) error {
 		lines = append(lines, fmt.Sprintf("%s %s %s", m.Kind, m.Name, node.AssetStatus{Asset: m}.Condition()))
 	}
 	for _, path := range r.Leftovers {
-		lines = append(lines, fmt.Sprintf("no record explains %s; it is kept", path))
+		if aside.Is(path) {
+			lines = append(lines, aside.Describe(path)+": "+aside.Remedy)
+		} else {
+			lines = append(lines, fmt.Sprintf("no record explains %s; it is kept", path))
+		}
 	}
 	if len(lines) == 0 && err != nil {
 		return err

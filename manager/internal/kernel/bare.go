@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/volkit/volkit/internal/aside"
 	"github.com/volkit/volkit/mount"
 )
 
@@ -25,7 +26,7 @@ type BareMountPoint struct {
 // WatchBare begins a watch that lasts until Close. It moves aside what is at a bare path, and replaces a directory
 // with a new one, so that a process which is already in the old one can no longer write beneath the mount to come.
 func (r Root) WatchBare(path string, now time.Time) (*BareMountPoint, error) {
-	b := &BareMountPoint{root: r, path: path, aside: path + ".unmounted-" + now.UTC().Format("20060102T150405.000000000Z")}
+	b := &BareMountPoint{root: r, path: path, aside: aside.Path(path, now)}
 	info, err := r.Inspect(path)
 	if err != nil || info.Kind == mount.Missing || ShowsVolume(info) {
 		return b, err
@@ -47,14 +48,14 @@ func (r Root) WatchBare(path string, now time.Time) (*BareMountPoint, error) {
 }
 
 // Close follows the mount. It moves aside what was written since WatchBare, and returns where all such data is, or "".
-func (b *BareMountPoint) Close() (aside string, err error) {
+func (b *BareMountPoint) Close() (kept string, err error) {
 	if b.dir != nil {
 		err = errors.Join(b.rescue(), b.dir.Close())
 	}
 	if b.used {
-		aside = b.aside
+		kept = b.aside
 	}
-	return aside, err
+	return kept, err
 }
 
 func (b *BareMountPoint) rescue() error {
