@@ -45,6 +45,8 @@ type Answer struct {
 	// Unreachable marks an Unknown that is due to a driver which could not be asked.
 	// It fails an operation for now, whereas any other Unknown lets the call through.
 	Unreachable bool `json:"unreachable,omitempty"`
+
+	cause error // of a No that is CheckParameters' error
 }
 
 // String returns the verdict and the reason.

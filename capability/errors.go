@@ -20,6 +20,8 @@ var (
 // errors.ErrUnsupported for a No or ErrUnreachable for a driver that could not be asked.
 func (a Answer) Err() error {
 	switch {
+	case a.cause != nil:
+		return refusalError{a.Reason, a.cause}
 	case a.Verdict == No:
 		return fmt.Errorf("%w: %s", errors.ErrUnsupported, strings.Replace(a.Reason, errors.ErrUnsupported.Error()+": ", "", 1))
 	case a.Unreachable:
@@ -27,3 +29,12 @@ func (a Answer) Err() error {
 	}
 	return nil
 }
+
+// refusalError is a No that also wraps what the driver would have said to the call.
+type refusalError struct {
+	reason string
+	cause  error
+}
+
+func (r refusalError) Error() string   { return r.reason }
+func (r refusalError) Unwrap() []error { return []error{errors.ErrUnsupported, r.cause} }

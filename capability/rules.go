@@ -125,7 +125,7 @@ func (r *rules) offered(f Feature, from report) Answer {
 	a := from.offer.lookUp(f, r.fsType)
 	if a.Verdict != No {
 		if err := from.offer.checkParameters(f, r.parameters); err != nil {
-			return Answer{Verdict: No, Reason: fmt.Sprintf("class %q has parameters that its driver refuses: %v", r.name, err)}
+			return Answer{Verdict: No, Reason: fmt.Sprintf("class %q has parameters that its driver refuses: %v", r.name, err), cause: err}
 		}
 	}
 	if !a.definite() {

@@ -184,7 +184,7 @@ type result struct {
 	status         int
 }
 
-var progressLine = regexp.MustCompile(`(?m)^volkit: [a-z ]+: (working|cleaning up) \(\d+s\).*\n|^volkit: verify: this disk has no reflinks.*\n`)
+var progressLine = regexp.MustCompile(`(?m)^volkit: [a-z ]+: (working|cleaning up) \(\d+s\).*\n|^volkit: [a-z ]+: this disk has no reflinks.*\n`)
 
 // wait leaves out the progress lines, which depend on the machine's load.
 func (p *process) wait() result {
