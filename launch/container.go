@@ -11,6 +11,7 @@ import (
 
 	"github.com/moby/sys/capability"
 
+	"github.com/volkit/volkit/internal/paths"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/node"
@@ -101,12 +102,7 @@ func checkShared(ctx context.Context, root string) error {
 	if err != nil {
 		return err
 	}
-	var beneath mount.Entry
-	for _, m := range mounts {
-		if strings.HasPrefix(root+"/", strings.TrimSuffix(m.Path, "/")+"/") && len(m.Path) >= len(beneath.Path) {
-			beneath = m
-		}
-	}
+	beneath := paths.MountOf(root, mounts)
 	if !beneath.Shared {
 		return verdict.Refusef(errors.ErrUnsupported, "a driver in a container needs the root on a shared mount: run mount --make-rshared %q", beneath.Path)
 	}

@@ -9,10 +9,10 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/volkit/volkit/internal/aside"
+	"github.com/volkit/volkit/internal/paths"
 	"github.com/volkit/volkit/internal/rootdir"
 	"github.com/volkit/volkit/internal/socket"
 	"github.com/volkit/volkit/manager"
@@ -98,21 +98,12 @@ func (c *call) checkPropagation(ctx context.Context) Finding {
 	if err != nil {
 		return Finding{"propagation", LevelWarning, "cannot read the mount table: " + err.Error(), "real mounts need Linux, with /proc mounted"}
 	}
-	var beneath mount.Entry
-	for _, e := range mounts {
-		if within(c.n.cfg.Root, e.Path) && len(e.Path) >= len(beneath.Path) {
-			beneath = e
-		}
-	}
+	beneath := paths.MountOf(c.n.cfg.Root, mounts)
 	if beneath.Shared {
 		return fine("propagation", "the root is on a shared mount")
 	}
 	return Finding{"propagation", LevelWarning, "the root is not on a shared mount, so mounts do not pass to or from a container",
 		"mount --make-rshared " + shell(cmp.Or(beneath.Path, "/"))}
-}
-
-func within(path, dir string) bool {
-	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
 }
 
 func (c *call) checkHelpers(s Status) (found []Finding) {

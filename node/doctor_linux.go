@@ -13,6 +13,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/volkit/volkit/internal/paths"
 	"github.com/volkit/volkit/internal/socket"
 )
 
@@ -86,7 +87,7 @@ func peerGroup(proc, path string) (group string) {
 	mounts, _ := mountinfo.GetMountsFromReader(table, nil)
 	longest := 0
 	for _, m := range mounts {
-		if within(path, m.Mountpoint) && len(m.Mountpoint) >= longest {
+		if paths.Within(path, m.Mountpoint) && len(m.Mountpoint) >= longest {
 			tags := append(strings.Fields(m.Optional), "shared:none")
 			longest, group = len(m.Mountpoint), tags[slices.IndexFunc(tags, func(tag string) bool { return strings.HasPrefix(tag, "shared:") })]
 		}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/csi/internal/wire"
+	"github.com/volkit/volkit/internal/paths"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
@@ -133,8 +134,7 @@ func (s *server) allows(path string) bool {
 	path, err := resolve(path)
 	return err == nil && slices.ContainsFunc(s.Allow, func(dir string) bool {
 		dir, err := resolve(dir)
-		rest, relErr := filepath.Rel(dir, path)
-		return err == nil && relErr == nil && filepath.IsLocal(rest)
+		return err == nil && paths.Within(path, dir)
 	})
 }
 

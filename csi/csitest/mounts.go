@@ -6,11 +6,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/volkit/volkit/internal/paths"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/mount/mounttest"
 )
@@ -104,12 +104,7 @@ func (s node) needShared(ctx context.Context, path string) error {
 	if err != nil {
 		return internal(err)
 	}
-	var holder mount.Entry
-	for _, e := range entries {
-		if strings.HasPrefix(path, strings.TrimSuffix(e.Path, "/")+"/") && len(e.Path) >= len(holder.Path) {
-			holder = e
-		}
-	}
+	holder := paths.MountOf(filepath.Dir(path), entries)
 	if !holder.Shared {
 		return status.Errorf(codes.Internal, "%q is not on a shared mount", path)
 	}

@@ -14,6 +14,8 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 	"go.uber.org/zap"
+
+	"github.com/volkit/volkit/internal/paths"
 )
 
 const (
@@ -62,7 +64,7 @@ func (f folder) wait(ctx context.Context, again <-chan time.Time, rivalry <-chan
 		case <-rivalry:
 		case <-f.watcher.Errors: // it means that events were lost, which a scan makes up for
 		case e := <-f.watcher.Events:
-			if !e.Has(fsnotify.Create|fsnotify.Remove|fsnotify.Rename) || !within(e.Name, f.dir) && !within(f.dir, e.Name) {
+			if !e.Has(fsnotify.Create|fsnotify.Remove|fsnotify.Rename) || !paths.Within(e.Name, f.dir) && !paths.Within(f.dir, e.Name) {
 				continue
 			}
 		}
@@ -70,11 +72,6 @@ func (f folder) wait(ctx context.Context, again <-chan time.Time, rivalry <-chan
 			settled = time.After(settle)
 		}
 	}
-}
-
-func within(path, dir string) bool {
-	rel, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(rel)
 }
 
 // listing is the result of a scan.

@@ -15,6 +15,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/volkit/volkit/internal/paths"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -60,7 +61,7 @@ func (s *sockets) update(ctx context.Context, found listing) bool {
 		file, there := found.sockets[path]
 		// The time tells a new socket from the one whose inode it got.
 		same := there && os.SameFile(file, old.file) && file.ModTime().Equal(old.file.ModTime())
-		unseen := !there && slices.ContainsFunc(found.unread, func(dir string) bool { return within(filepath.Dir(path), dir) })
+		unseen := !there && slices.ContainsFunc(found.unread, func(dir string) bool { return paths.Within(filepath.Dir(path), dir) })
 		if !same && !unseen || slices.Contains(rivals, old) && abandoned(path) {
 			old.stop()
 			delete(s.known, path)

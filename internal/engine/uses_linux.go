@@ -9,6 +9,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/volkit/volkit/internal/paths"
 	"github.com/volkit/volkit/internal/thread"
 )
 
@@ -101,10 +102,6 @@ func enterAndOpenTable(path string) (*os.File, error) {
 	return self.Open("mountinfo")
 }
 
-func within(path, dir string) bool {
-	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
-}
-
 func sameDevice(a, b *mountinfo.Info) bool { return a.Major == b.Major && a.Minor == b.Minor }
 
 // Mounted reports whether a container, or its engine, has mounted what a holder's path shows.
@@ -135,7 +132,7 @@ type source struct {
 // matches takes a part of the directory too, as for a subpath. On the host it does so only if that has no other uses for the filesystem.
 func (s source) matches(m *mountinfo.Info, onHost bool) bool {
 	partCounts := !onHost || len(s.before) == 0
-	return sameDevice(m, s.mount) && (m.Root == s.dir || partCounts && within(m.Root, s.dir))
+	return sameDevice(m, s.mount) && (m.Root == s.dir || partCounts && paths.Within(m.Root, s.dir))
 }
 
 // sourceOf touches no mount, which may hang. Only a path that is none is resolved, as a plugin may publish a link.
@@ -149,7 +146,7 @@ func (u *Uses) sourceOf(path string) (source, bool) {
 	}
 	at := -1
 	for i, m := range u.own {
-		if within(path, m.Mountpoint) && (at < 0 || len(m.Mountpoint) >= len(u.own[at].Mountpoint)) {
+		if paths.Within(path, m.Mountpoint) && (at < 0 || len(m.Mountpoint) >= len(u.own[at].Mountpoint)) {
 			at = i
 		}
 	}
@@ -187,7 +184,7 @@ func (u *Uses) Touched(path string) bool {
 	if u.openFiles == nil {
 		u.lookCloser()
 	}
-	return u.Mounted(path) || slices.ContainsFunc(u.openFiles, func(file string) bool { return within(file, path) })
+	return u.Mounted(path) || slices.ContainsFunc(u.openFiles, func(file string) bool { return paths.Within(file, path) })
 }
 
 func (u *Uses) lookCloser() {
@@ -201,7 +198,7 @@ func (u *Uses) lookCloser() {
 			links = append(links, process+"/fd/"+fd)
 		}
 		for _, link := range links {
-			if file, _ := os.Readlink(link); within(file, u.root) {
+			if file, _ := os.Readlink(link); paths.Within(file, u.root) {
 				u.openFiles = append(u.openFiles, file)
 			}
 		}

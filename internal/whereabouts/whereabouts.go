@@ -21,6 +21,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/internal/atomicfile"
+	"github.com/volkit/volkit/internal/paths"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
@@ -58,7 +59,7 @@ func (r record) stillHolds(now record) bool {
 }
 
 func beneath(path, dir string) bool {
-	return path != dir && strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+	return path != dir && paths.Within(path, dir)
 }
 
 // Memory is one plugin's records. Without Host.Dir, or a mounter that is a mount.Locator, it accepts every path.

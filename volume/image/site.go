@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"github.com/volkit/volkit/internal/atomicfile"
+	"github.com/volkit/volkit/internal/paths"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/internal/whereabouts"
 	"github.com/volkit/volkit/mount"
@@ -233,7 +234,7 @@ func (s *store) checkNotBare(ctx context.Context, dir string) error {
 		return err
 	}
 	for _, other := range known {
-		if !strings.HasPrefix(dir+"/", other.MountPoint+"/") || other.MountPoint == "" {
+		if other.MountPoint == "/" || !paths.Within(dir, other.MountPoint) { // the root is always mounted
 			continue
 		}
 		if err := other.checkMounted(); err != nil {

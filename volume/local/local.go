@@ -35,6 +35,7 @@ import (
 
 	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/internal/builtin"
+	"github.com/volkit/volkit/internal/paths"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/internal/whereabouts"
 	"github.com/volkit/volkit/mount"
@@ -88,7 +89,7 @@ func (*Plugin) Describe(spec *volume.Spec) (volume.Traits, error) {
 		return volume.Traits{}, err
 	}
 	// By name alone, as a look at the path could hang. A device named otherwise is relabelled, like a directory.
-	mountsDevice := !spec.Block && strings.HasPrefix(path, "/dev/") && !strings.HasPrefix(path+"/", "/dev/shm/")
+	mountsDevice := !spec.Block && strings.HasPrefix(path, "/dev/") && !paths.Within(path, "/dev/shm")
 	return volume.Traits{Handle: path, HostPath: path, SELinuxMount: mountsDevice}, nil
 }
 
