@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/volkit/volkit/internal/obstacle"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
 )
@@ -143,7 +144,11 @@ func blockedBy(h *holder, why string) conflict {
 	if isReleasing(h) {
 		return conflict{leaving: h.volume, err: verdict.Postponef(volume.ErrConflict, "holder %q still %s, as its release has not finished", h.HolderID, why)}
 	}
-	return conflict{err: verdict.Refusef(volume.ErrConflict, "holder %q %s; release it first", h.HolderID, why)}
+	return conflict{err: refuseFor(h, why)}
+}
+
+func refuseFor(h *holder, why string) error {
+	return verdict.Refusef(volume.ErrConflict, "%w", obstacle.HolderError{Workload: h.Workload, Name: h.Name, Why: why})
 }
 
 func isExclusive(spec *volume.Spec) bool {

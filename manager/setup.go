@@ -178,7 +178,7 @@ func (op *operation) checkAttachedWritable(h *holder) error {
 	if len(readers) == 0 {
 		return verdict.Postponef(volume.ErrConflict, "the volume is still attached read-only")
 	}
-	return verdict.Refusef(volume.ErrConflict, "holder %q has the volume attached read-only; release it first", readers[0].HolderID)
+	return refuseFor(readers[0], "has the volume attached read-only")
 }
 
 // stage mounts the volume at its staging path, for all its holders. h is the one that needs it now.

@@ -18,27 +18,6 @@ import (
 	"github.com/volkit/volkit/internal/socket"
 )
 
-// containerWorkloads returns those of package docker that Prune must spare. While that runs
-// it alone releases them, as only it knows of a container that is about to start.
-func (c *call) containerWorkloads() (func(workload string) bool, error) {
-	if !slices.ContainsFunc(c.workloads(), engine.IsWorkload) || engine.IsClaimed(c.n.cfg.Root) {
-		return engine.IsWorkload, nil
-	}
-	uses, err := engine.Look(c.n.cfg.Root)
-	if err != nil {
-		return engine.IsWorkload, fmt.Errorf("keeping the containers' volumes, as there is no telling which are in use: %w", err)
-	}
-	used := map[string]bool{}
-	for _, v := range c.m.Status().Volumes {
-		for _, h := range v.Holders {
-			if engine.IsWorkload(h.Workload) && uses.Touched(h.Path) {
-				used[h.Workload] = true
-			}
-		}
-	}
-	return func(workload string) bool { return used[workload] }, nil
-}
-
 // checkEngines looks at how Docker and Podman would reach this root, if it has ever served them.
 func (c *call) checkEngines(ctx context.Context) (found []Finding) {
 	path, err := os.Readlink(filepath.Join(c.n.cfg.Root, engine.SocketLink))

@@ -98,12 +98,16 @@ func forceIf(force bool) (opts []manager.ReleaseOption) {
 	return opts
 }
 
-// Release is manager.Manager.Release, or ReleaseWorkload.
+// Release is manager.Manager.Release, or ReleaseWorkload. Without Force, it gives volume.ErrConflict
+// for a holder of package docker that a container uses.
 func (c *Client) Release(ctx context.Context, req ReleaseRequest) (Removal, error) {
 	return release.send(ctx, c, req)
 }
 
 var release = define("release", owns, func(c *call, ctx context.Context, req ReleaseRequest) (Removal, error) {
+	if err := c.checkNoContainer(req); err != nil {
+		return Removal{}, err
+	}
 	r := c.lookUpHolder(req.Workload, req.Name)
 	opts := append(r.deleteOptions(req.Force),
 		manager.OnDeleted(func(string) { r.Deleted++ }),

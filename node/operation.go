@@ -48,5 +48,6 @@ func (op operation[Req, Res]) on(ctx context.Context, n *Node, in inputs, req Re
 	if op.need == owns {
 		c.growPools(ctx)
 	}
-	return op.run(c, ctx, req)
+	res, err = op.run(c, ctx, req)
+	return res, c.advise(err)
 }

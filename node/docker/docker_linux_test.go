@@ -23,6 +23,7 @@ import (
 	"github.com/volkit/volkit/mount/mounttest"
 	"github.com/volkit/volkit/node"
 	"github.com/volkit/volkit/node/docker"
+	"github.com/volkit/volkit/volume"
 )
 
 func TestMain(m *testing.M) { mounttest.Main(m) }
@@ -261,4 +262,52 @@ func TestAContainerWithASubpathKeepsItsVolume(t *testing.T) {
 	stop()
 	r.ok("Unmount", "a")
 	assert.False(t, r.held())
+}
+
+func TestOnlyForceReleasesAVolumeUnderAContainer(t *testing.T) {
+	r := newRig(t, time.Hour)
+	r.ok("Create", "")
+	stop := r.container(r.ok("Mount", "a"))
+	client := r.node.Client()
+	workload := r.node.Manager().Holders("")[0].Workload
+	for _, name := range []string{"", "data"} {
+		_, err := client.Release(t.Context(), node.ReleaseRequest{Workload: workload, Name: name})
+		require.ErrorIs(t, err, volume.ErrConflict)
+		require.ErrorContains(t, err, "a container uses it: stop that first")
+		require.True(t, r.held())
+	}
+	_, err := client.Release(t.Context(), node.ReleaseRequest{Workload: workload, Name: "another"})
+	require.NoError(t, err)
+
+	stop()
+	_, err = client.Release(t.Context(), node.ReleaseRequest{Workload: workload})
+	require.NoError(t, err)
+	assert.False(t, r.held())
+
+	r.container(r.ok("Mount", "b"))
+	_, err = client.Release(t.Context(), node.ReleaseRequest{Workload: workload, Force: true})
+	require.NoError(t, err)
+	assert.False(t, r.held())
+}
+
+func TestNoRefusalAdvisesAReleaseUnderAContainer(t *testing.T) {
+	r := newRig(t, time.Hour)
+	r.ok("Create", "")
+	client := r.node.Client()
+	_, err := client.CreateSnapshot(t.Context(), node.SnapshotRequest{Volume: "data", Snapshot: "before"})
+	require.NoError(t, err)
+	stop := r.container(r.ok("Mount", "a"))
+
+	_, deleteErr := client.Delete(t.Context(), node.DeleteRequest{Name: "data"})
+	_, rollbackErr := client.Rollback(t.Context(), node.RollbackRequest{Volume: "data", Snapshot: "before"})
+	_, acquireErr := client.Acquire(t.Context(), node.AcquireRequest{Workload: "backup", Volume: "data", ReadOnly: true, ExcludeWriters: true})
+	for _, err := range []error{deleteErr, rollbackErr, acquireErr} {
+		require.ErrorIs(t, err, volume.ErrConflict)
+		assert.Regexp(t, `holder "docker-.*/data" .*; a container uses it: stop that first$`, err.Error())
+		assert.False(t, volume.MayHaveHappened(err))
+	}
+
+	stop()
+	_, err = client.Delete(t.Context(), node.DeleteRequest{Name: "data"})
+	assert.ErrorContains(t, err, "release it first")
 }

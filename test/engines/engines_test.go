@@ -133,7 +133,8 @@ engine stop two
 engine cp one:/v/file copied
 volkit prune --all`)
 		assert.True(r, r.held(), "under a running container")
-		r.fails("release it first", "volkit delete data")
+		r.fails("a container uses it", "volkit delete data")
+		r.fails("a container uses it", "volkit release $(volkit status | grep -oE 'docker-[0-9a-f]{8}-[0-9a-f]{16}' | head -1)")
 		assert.Equal(r, "shared", r.sh("engine restart one >/dev/null; engine exec one cat /v/back"))
 		r.fails("No space left", "engine exec one dd if=/dev/zero of=/v/big bs=1M count=40")
 		r.sh("engine exec one sh -c ': >/v/big'; volkit snapshot create data before; engine volume create --driver volkit -o from-volume=data clone")
