@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/volkit/volkit/internal/engine"
+	"github.com/volkit/volkit/internal/obstacle"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/volume"
@@ -66,6 +67,25 @@ func (c *call) checkNoContainer(req ReleaseRequest) error {
 		return verdict.Refusef(volume.ErrConflict, "cannot tell whether a container uses the volume of %q (%v): make sure that none does, and force the release", req.Workload, err)
 	case used:
 		return verdict.Refusef(volume.ErrConflict, "workload %q holds its volume for Docker or Podman, and %s", req.Workload, stopContainer)
+	}
+	return nil
+}
+
+// checkEnginesAllowRename refuses to change what a name means while an engine holds a volume by it.
+// Docker would shadow a name that has gone with an empty local volume.
+func (c *call) checkEnginesAllowRename(from, to string) error {
+	if c.exists(manager.KindVolume, to) { // nothing changes, or the manager refuses
+		return nil
+	}
+	details, err := c.m.Inspect(manager.KindVolume, from)
+	if err != nil {
+		return err
+	}
+	for _, h := range c.m.Holders("") {
+		if engine.IsWorkload(h.Workload) && (h.Name == to || slices.Contains(details.Holders, h)) {
+			holder := obstacle.HolderError{Workload: h.Workload, Name: h.Name, Why: fmt.Sprintf("has a volume that Docker or Podman knows as %q", h.Name)}
+			return verdict.Refusef(volume.ErrConflict, "%w", holder)
+		}
 	}
 	return nil
 }

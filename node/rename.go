@@ -21,6 +21,7 @@ type RenameRequest struct {
 }
 
 // Rename is manager.Manager.Rename. A volume cannot take the name of a volume or a claim in the files.
+// It gives volume.ErrConflict while package docker holds the volume.
 func (c *Client) Rename(ctx context.Context, req RenameRequest) (manager.Asset, error) {
 	return rename.send(ctx, c, req)
 }
@@ -43,6 +44,11 @@ var rename = define("rename", owns, func(c *call, ctx context.Context, req Renam
 	}
 	if unknown != nil && c.exists(kind, from) { // a namesake of the claim, not its volume
 		return manager.Asset{}, unknown
+	}
+	if unknown == nil && kind == manager.KindVolume {
+		if err := c.checkEnginesAllowRename(from, req.To); err != nil {
+			return manager.Asset{}, err
+		}
 	}
 	renamed, err := c.m.Rename(ctx, kind, from, req.To)
 	if errors.Is(err, volume.ErrNotFound) {

@@ -71,6 +71,7 @@ func (r *rig) start(idleLimit time.Duration) {
 
 type reply struct {
 	Err, Mountpoint string
+	Volume          struct{ Mountpoint string }
 	Volumes         []struct{ Name string }
 }
 
@@ -310,4 +311,50 @@ func TestNoRefusalAdvisesAReleaseUnderAContainer(t *testing.T) {
 	stop()
 	_, err = client.Delete(t.Context(), node.DeleteRequest{Name: "data"})
 	assert.ErrorContains(t, err, "release it first")
+}
+
+func TestAVolumeKeepsItsNameWhileAnEngineHasIt(t *testing.T) {
+	r := newRig(t, time.Hour)
+	rename := func(from, to string) error {
+		_, err := r.node.Client().Rename(t.Context(), node.RenameRequest{From: from, To: to})
+		return err
+	}
+	require.Empty(t, r.send(t.Context(), "Create", `{"Name": "old"}`).Err)
+	require.NoError(t, rename("old", "data"))
+	path := r.ok("Mount", "a")
+	require.ErrorIs(t, rename("data", "new"), volume.ErrConflict, "its container is about to start")
+	stop := r.container(path)
+	require.ErrorContains(t, rename("data", "new"), "a container uses it")
+	require.NoError(t, rename("old", "data"), "a repeat")
+	require.NoError(t, rename("data", "data"))
+	r.ok("Get", "")
+
+	stop()
+	r.ok("Unmount", "a")
+	assert.NoError(t, rename("data", "new"))
+}
+
+// The manager's own Rename stands for all that can take a name away, such as an edit of the agent's files.
+func TestGetFindsAHeldVolumeThatHasLostItsName(t *testing.T) {
+	r := newRig(t, time.Hour)
+	r.ok("Create", "")
+	path := r.ok("Mount", "a")
+	_, err := r.node.Manager().Rename(t.Context(), manager.KindVolume, "data", "new")
+	require.NoError(t, err)
+	assert.Equal(t, path, r.send(t.Context(), "Get", `{"Name": "data"}`).Volume.Mountpoint)
+
+	require.Empty(t, r.send(t.Context(), "Create", `{"Name": "other"}`).Err)
+	_, err = r.node.Client().Rename(t.Context(), node.RenameRequest{From: "other", To: "data"})
+	assert.ErrorIs(t, err, volume.ErrConflict)
+}
+
+func TestGetGivesNoPathThatWasReleasedByHand(t *testing.T) {
+	r := newRig(t, time.Hour)
+	r.ok("Create", "")
+	r.ok("Mount", "lost")
+	_, err := r.node.Client().Release(t.Context(), node.ReleaseRequest{Workload: r.node.Manager().Holders("")[0].Workload})
+	require.NoError(t, err)
+	answer := r.send(t.Context(), "Get", `{"Name": "data"}`)
+	assert.Empty(t, answer.Err)
+	assert.Empty(t, answer.Volume.Mountpoint)
 }

@@ -79,7 +79,11 @@ func (hs *holders) setPath(h *holder, path string) {
 	h.path = path
 }
 
+// pathOf asks the manager too, as a holder can be released by hand.
 func (hs *holders) pathOf(volume string) string {
+	if len(hs.node.Manager().Holders(engine.Workload(hs.boot, volume))) == 0 {
+		return ""
+	}
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
 	if h := hs.byVolume[volume]; h != nil {

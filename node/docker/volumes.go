@@ -47,10 +47,10 @@ func (h *Handler) exists(name string) bool {
 
 // get answers from memory. Docker takes any error for "absent", and would make an empty local volume of that name.
 func (h *Handler) get(_ context.Context, req request) (reply, error) {
-	if !h.exists(req.Name) {
+	found := description{Name: req.Name, Mountpoint: h.holders.pathOf(req.Name)}
+	if found.Mountpoint == "" && !h.exists(req.Name) { // one that is held may have left the files
 		return reply{}, fmt.Errorf("no such volume: %.128q", req.Name)
 	}
-	found := description{Name: req.Name, Mountpoint: h.holders.pathOf(req.Name)}
 	if asset := h.asset(req.Name); asset.Name != "" {
 		found.Status = map[string]string{"class": asset.Class, "driver": asset.Driver, "size": quantity.Format(asset.Size), "state": string(asset.State)}
 		if !asset.Created.IsZero() {
