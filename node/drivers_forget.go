@@ -8,7 +8,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/volkit/volkit/internal/suggest"
 	"github.com/volkit/volkit/internal/verdict"
@@ -30,7 +29,7 @@ type DriverRemoval struct {
 }
 
 // RemoveDriver forgets the processes of a name, and their driver. It stops none, and deletes no data.
-// While a volume or a snapshot needs the driver it gives volume.ErrConflict, and names them.
+// While a volume or a snapshot needs the driver it gives volume.ErrConflict, and names them. Those that are retained or in the files count.
 func (c *Client) RemoveDriver(ctx context.Context, req RemoveDriverRequest) (DriverRemoval, error) {
 	return removeDriver.send(ctx, c, req)
 }
@@ -38,7 +37,8 @@ func (c *Client) RemoveDriver(ctx context.Context, req RemoveDriverRequest) (Dri
 var removeDriver = define("drivers/rm", owns, func(c *call, _ context.Context, req RemoveDriverRequest) (removal DriverRemoval, _ error) {
 	c.n.processesMu.Lock()
 	defer c.n.processesMu.Unlock()
-	rows := c.driverRows()
+	dependents := c.dependents()
+	rows := c.driverRows(dependents)
 	var names []string
 	for _, row := range rows {
 		names = append(names, row.Name)
@@ -49,7 +49,7 @@ var removeDriver = define("drivers/rm", owns, func(c *call, _ context.Context, r
 	rows = slices.DeleteFunc(rows, func(row DriverStatus) bool { return row.Name != req.Name })
 	for _, row := range rows {
 		if len(row.Volumes)+len(row.Snapshots) > 0 {
-			return removal, verdict.Refusef(volume.ErrConflict, "driver %q is needed by %s: release and delete those first", req.Name, listNeeds(row))
+			return removal, verdict.Refusef(volume.ErrConflict, "driver %q is needed by %s", req.Name, c.describeDependents(dependents[row.Driver]))
 		}
 	}
 
@@ -73,21 +73,6 @@ var removeDriver = define("drivers/rm", owns, func(c *call, _ context.Context, r
 	removal.State, err = removeProcesses(c.n.cfg.Root, req.Name)
 	return removal, err
 })
-
-func listNeeds(row DriverStatus) string {
-	const most = 20
-	var needs []string
-	for _, name := range row.Volumes {
-		needs = append(needs, fmt.Sprintf("volume %q", name))
-	}
-	for _, name := range row.Snapshots {
-		needs = append(needs, fmt.Sprintf("snapshot %q", name))
-	}
-	if len(needs) > most {
-		needs = append(needs[:most], fmt.Sprintf("and %d more", len(needs)-most))
-	}
-	return strings.Join(needs, ", ")
-}
 
 // removeProcesses also takes records that cannot be read. It returns their state directory if that stays.
 func removeProcesses(root, name string) (state string, _ error) {

@@ -10,7 +10,6 @@ import (
 	"sync"
 
 	"github.com/volkit/volkit/csi"
-	"github.com/volkit/volkit/manager"
 )
 
 // DriverStatus describes one socket of a CSI driver: that of a process which was added, or one that the root remembers.
@@ -24,7 +23,7 @@ type DriverStatus struct {
 	// Health is "ready", "down", or "unused" for a process whose driver is reached at another socket. Error says more of the last two.
 	Health string `json:"health"`
 	Error  string `json:"error,omitempty"`
-	// Volumes and Snapshots name those that need the driver. Neither is nil.
+	// Volumes and Snapshots name those that need the driver: held, created, retained or in the files. Neither is nil.
 	Volumes   []string `json:"volumes"`
 	Snapshots []string `json:"snapshots"`
 }
@@ -42,7 +41,7 @@ func (c *Client) Drivers(ctx context.Context) ([]DriverStatus, error) {
 }
 
 var listDrivers = define("drivers", reads, func(c *call, ctx context.Context, _ struct{}) ([]DriverStatus, error) {
-	rows := c.driverRows()
+	rows := c.driverRows(c.dependents())
 	ctx, cancel := context.WithTimeout(ctx, greetTimeout)
 	defer cancel()
 	var probes sync.WaitGroup
@@ -55,7 +54,7 @@ var listDrivers = define("drivers", reads, func(c *call, ctx context.Context, _ 
 })
 
 // driverRows asks no driver.
-func (c *call) driverRows() []DriverStatus {
+func (c *call) driverRows(byDriver map[string]dependents) []DriverStatus {
 	rows := []DriverStatus{}
 	for _, p := range c.processes {
 		rows = append(rows, DriverStatus{Name: p.Name, Driver: p.Driver, Role: p.Role.String(), Endpoint: p.Endpoint()})
@@ -73,7 +72,6 @@ func (c *call) driverRows() []DriverStatus {
 			}
 		}
 	}
-	status := c.m.Status()
 	for i := range rows {
 		row := &rows[i]
 		row.Volumes, row.Snapshots = []string{}, []string{}
@@ -82,31 +80,10 @@ func (c *call) driverRows() []DriverStatus {
 			row.Health = DriverUnused
 			row.Error = fmt.Sprintf("driver %s is reached at %s: give each half of a split driver its role, or remove one of the two", row.Driver, inUse.Endpoint)
 		} else if remembered {
-			row.Volumes, row.Snapshots = needing(status, row.Driver)
+			row.Volumes, row.Snapshots = byDriver[row.Driver].names()
 		}
 	}
 	return rows
-}
-
-// needing names the volumes that are held or were created on a driver, and its snapshots.
-func needing(status manager.Status, driver string) (volumes, snapshots []string) {
-	volumes, snapshots = []string{}, []string{}
-	for _, v := range status.Volumes {
-		if v.Driver == driver {
-			volumes = append(volumes, cmp.Or(v.Name, v.Handle))
-		}
-	}
-	for _, a := range status.Assets {
-		switch {
-		case a.Driver != driver:
-		case a.Kind == manager.KindVolume:
-			volumes = append(volumes, a.Name)
-		default:
-			snapshots = append(snapshots, a.Name)
-		}
-	}
-	slices.Sort(volumes)
-	return slices.Compact(volumes), snapshots
 }
 
 func (c *call) probe(ctx context.Context, row *DriverStatus) {
