@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/volkit/volkit/internal/obstacle"
 	"github.com/volkit/volkit/internal/params"
 )
 
@@ -96,7 +97,7 @@ func (s *shelf[C]) fill(kind string, classes []C) error {
 }
 
 func (s *shelf[C]) unknown(name string, among []string) error {
-	return fmt.Errorf("%w: there is no %s %.256q: %s", ErrUnknownClass, s.kind, name, hint(name, among, listed))
+	return fmt.Errorf("%w: %w", ErrUnknownClass, obstacle.MissingClassError{Kind: s.kind, Name: name, Hint: hint(name, among, listed)})
 }
 
 // get returns a copy of one of driver's classes.

@@ -19,7 +19,11 @@ import (
 
 // installedEngines returns those that could run an image, in order of preference. wanted may be empty.
 func installedEngines(wanted string) ([]string, error) {
-	engines := slices.DeleteFunc([]string{"podman", "docker"}, func(engine string) bool {
+	known := []string{"podman", "docker"}
+	if wanted != "" && !slices.Contains(known, wanted) {
+		return nil, verdict.Invalidf("the engine is podman or docker, not %.64q", wanted)
+	}
+	engines := slices.DeleteFunc(known, func(engine string) bool {
 		_, err := exec.LookPath(engine)
 		return err != nil || wanted != "" && engine != wanted
 	})

@@ -2,6 +2,7 @@ package node
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/volkit/volkit/internal/obstacle"
@@ -12,6 +13,12 @@ func (c *call) advise(err error) error {
 	if holder, ok := errors.AsType[obstacle.HolderError](err); ok {
 		if used, _ := c.inContainer(holder.Workload, holder.Name); used {
 			return reworded{err, holder.Error(), holder.Advise(stopContainer)}
+		}
+	}
+	if class, ok := errors.AsType[obstacle.MissingClassError](err); ok {
+		if lines := c.runLinesIfUnanswered(class.Name); len(lines) > 0 {
+			advice := fmt.Sprintf("driver %q has not answered yet, so it has no %s: start it with %s", class.Name, class.Kind, strings.Join(lines, " and "))
+			return reworded{err, class.Error(), advice}
 		}
 	}
 	return err

@@ -51,7 +51,7 @@ var doctor = define("doctor", peeks, func(c *call, ctx context.Context, _ struct
 	status, state := c.checkState(ctx)
 	return slices.Concat(
 		[]Finding{checkPrivileges(), c.checkRoot(ctx), propagation},
-		c.checkDisks(ctx), c.checkHelpers(status), c.checkDrivers(ctx, status, propagation), c.n.found.check(ctx), c.checkEngines(ctx),
+		c.checkDisks(ctx), c.checkHelpers(status), c.checkDrivers(ctx, status, propagation), c.checkProcesses(), c.n.found.check(ctx), c.checkEngines(ctx),
 		c.checkFiles(), c.checkSecrets(ctx, status), state,
 	), ctx.Err()
 })

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -97,6 +98,39 @@ func (c *call) greet(ctx context.Context, p *AddedProcess) {
 		now.Driver = p.Driver
 		_ = now.save() // or the next call asks again
 	}
+}
+
+// runLine is the command that starts a process.
+func (c *call) runLine(p AddedProcess) string {
+	line := c.commandLine("drivers run", p.Name)
+	if p.Role != "" {
+		line += " --role " + string(p.Role)
+	}
+	return line
+}
+
+// runLinesIfUnanswered returns the commands that start the processes of a name, unless one of them has answered.
+func (c *call) runLinesIfUnanswered(name string) (lines []string) {
+	for _, p := range c.processes {
+		switch {
+		case p.Name != name:
+		case p.Driver != "":
+			return nil
+		default:
+			lines = append(lines, c.runLine(p))
+		}
+	}
+	return lines
+}
+
+// checkProcesses reports those that have never answered, and so are not among the drivers.
+func (c *call) checkProcesses() (found []Finding) {
+	for _, p := range c.processes {
+		if p.Driver == "" {
+			found = append(found, Finding{"socket", LevelWarning, fmt.Sprintf("driver %q has not answered yet", p.Name), "start it with " + c.runLine(p)})
+		}
+	}
+	return found
 }
 
 // pairProcesses returns the drivers that the processes make, where the root remembers something else.

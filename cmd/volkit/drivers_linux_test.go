@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"syscall"
 	"testing"
 
@@ -105,9 +106,26 @@ func TestADriverThatCannotBeAdded(t *testing.T) {
 		"not found":           "y -- no-such-driver",
 		"bad.env, line 1":     "y --env-file bad.env -- true",
 		"no such file":        "y --env-file absent -- true",
+		"is podman or docker": "y --engine nerdctl --image x",
 	} {
 		r.fails(1, want, "volkit drivers add --no-unit "+args)
 	}
 	r.fails(2, "then --", "volkit drivers add y true")
 	r.fails(2, "node or controller", "volkit drivers add y --role both -- true")
+}
+
+func TestADriverThatHasNotAnsweredYet(t *testing.T) {
+	bothWays(t, func(r *rig) {
+		r.addImageDriver("img", "")
+		r.addImageDriver("half", "--role node")
+		run := "volkit --root " + r.root + " drivers run "
+		for _, command := range []string{"create v --size 2Mi --class img", "adopt v --class img --handle h", "classes img", "capacity img", "verify img"} {
+			r.fails(1, `driver "img" has not answered yet.*`+regexp.QuoteMeta(run+"img"), "volkit "+command)
+		}
+		r.fails(1, regexp.QuoteMeta(run+"half --role node"), "volkit classes half")
+		r.fails(1, `there is no storage class "other"`, "volkit classes other")
+
+		findings := decode[[]node.Finding](r, r.run("doctor", "-o", "json").stdout)
+		assert.Contains(r, findings, node.Finding{Check: "socket", Level: node.LevelWarning, Message: `driver "img" has not answered yet`, Remedy: "start it with " + run + "img"})
+	})
 }

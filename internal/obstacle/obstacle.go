@@ -16,3 +16,14 @@ func (h HolderError) Error() string { return h.Advise("release it first") }
 func (h HolderError) Advise(wayOut string) string {
 	return fmt.Sprintf("holder %q %s; %s", h.Workload+"/"+h.Name, h.Why, wayOut)
 }
+
+// MissingClassError has a name that no class of a kind has.
+type MissingClassError struct {
+	Kind, Name string
+	// Hint says what may have been meant.
+	Hint string
+}
+
+func (c MissingClassError) Error() string {
+	return fmt.Sprintf("there is no %s %.256q: %s", c.Kind, c.Name, c.Hint)
+}
