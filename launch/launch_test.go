@@ -37,7 +37,10 @@ func TestEnvFilesAsPeopleSaveThem(t *testing.T) {
 }
 
 func TestADoubtfulLineIsNamedAndNotQuoted(t *testing.T) {
-	for _, line := range []string{"hunter2", "KEY: hunter2", `KEY="hunter2`, "KEY=hunter2 # mine", "KEY=hunter2\x00", "=hunter2"} {
+	for _, line := range []string{
+		"hunter2", "KEY: hunter2", `KEY="hunter2`, "KEY=hunter2 # mine", "KEY=hunter2\x00", "=hunter2", `KEY="`,
+		`KEY="hunter2" # mine`, `KEY="hunter2" # say "hi"`, `KEY='hunter2' # the admins'`, `KEY="hunter2" B="2"`, "KEY= # hunter2",
+	} {
 		_, err := readText(t, "A=1\n"+line+"\n")
 		require.ErrorIs(t, err, volume.ErrInvalid, line)
 		assert.Contains(t, err.Error(), "line 2")
@@ -45,6 +48,12 @@ func TestADoubtfulLineIsNamedAndNotQuoted(t *testing.T) {
 	}
 	_, err := readText(t, "A="+strings.Repeat("x", maxEnvFile))
 	assert.ErrorContains(t, err, "the limit")
+}
+
+func TestQuotesAndHashesThatAreNotInDoubt(t *testing.T) {
+	environment, err := readText(t, `A='{"a": "b"} # c'`+"\n"+`B=a"b'c"`+"\nC=#c\n")
+	require.NoError(t, err)
+	assert.Equal(t, []string{`A={"a": "b"} # c`, `B=a"b'c"`, "C=#c"}, environment)
 }
 
 func TestUsersTextStaysText(t *testing.T) {

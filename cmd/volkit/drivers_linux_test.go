@@ -129,3 +129,20 @@ func TestADriverThatHasNotAnsweredYet(t *testing.T) {
 		assert.Contains(r, findings, node.Finding{Check: "socket", Level: node.LevelWarning, Message: `driver "img" has not answered yet`, Remedy: "start it with " + run + "img"})
 	})
 }
+
+func TestAnEnvFileMustLast(t *testing.T) {
+	r := plainRig(t)
+	r.write("env", "A=1\n")
+	r.bash("mkfifo fifo; ln -s /dev/stdin input; ln -s /dev/fd descriptors; ln -s env link")
+	for _, file := range []string{
+		"<(echo A=1)", "/dev/stdin <<<A=1", "/dev/stdin <env", "/dev/fd/7 7<env", "/proc/self/fd/0 <env", "/proc/self/cwd/env",
+		"input <env", "descriptors/0 <env", "fifo", "/dev/null", ".",
+	} {
+		r.fails(1, "read at each start", "exec volkit drivers add x --no-unit --env-file "+file+" -- true")
+	}
+	assert.Empty(r, r.health())
+
+	r.ok("drivers", "add", "x", "--no-unit", "--env-file", "link", "--", "printenv", "A")
+	assert.Equal(r, "1", r.bash("volkit drivers run x"))
+	r.fails(1, "read at each start", "ln -sf /dev/stdin link; volkit drivers run x")
+}
