@@ -2,6 +2,7 @@ version: "2"
 
 run:
   timeout: 30m # CI runs it at the lowest priority
+  allow-parallel-runners: true # or a run in another checkout would fail this one
   build-tags: [outside, lab, engines, kubelet]
 
 linters:

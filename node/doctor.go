@@ -47,14 +47,21 @@ func (c *Client) Doctor(ctx context.Context) ([]Finding, error) {
 }
 
 var doctor = define("doctor", peeks, func(c *call, ctx context.Context, _ struct{}) ([]Finding, error) {
+	return checkup{c}.run(ctx), ctx.Err()
+})
+
+// checkup is a call of Doctor.
+type checkup struct{ *call }
+
+func (c checkup) run(ctx context.Context) []Finding {
 	propagation := c.checkPropagation(ctx)
 	status, state := c.checkState(ctx)
 	return slices.Concat(
 		[]Finding{checkPrivileges(), c.checkRoot(ctx), propagation},
 		c.checkDisks(ctx), c.checkHelpers(status), c.checkDrivers(ctx, status, propagation), c.checkProcesses(), c.n.found.check(ctx), c.checkEngines(ctx),
 		c.checkFiles(), c.checkSecrets(ctx, status), state,
-	), ctx.Err()
-})
+	)
+}
 
 func fine(check, format string, args ...any) Finding {
 	return Finding{Check: check, Level: LevelOK, Message: fmt.Sprintf(format, args...)}
@@ -71,7 +78,7 @@ const (
 	minRoom = 16 << 20
 )
 
-func (c *call) checkRoot(ctx context.Context) Finding {
+func (c checkup) checkRoot(ctx context.Context) Finding {
 	root := c.n.cfg.Root
 	usage, err := c.n.mounter().Usage(ctx, mount.UsageRequest{Path: root})
 	info, statErr := os.Stat(root)
@@ -93,7 +100,7 @@ func (c *call) checkRoot(ctx context.Context) Finding {
 	return fine("root", "%s", root)
 }
 
-func (c *call) checkPropagation(ctx context.Context) Finding {
+func (c checkup) checkPropagation(ctx context.Context) Finding {
 	mounts, err := c.n.mounter().List(ctx, "/")
 	if err != nil {
 		return Finding{"propagation", LevelWarning, "cannot read the mount table: " + err.Error(), "real mounts need Linux, with /proc mounted"}
@@ -106,7 +113,7 @@ func (c *call) checkPropagation(ctx context.Context) Finding {
 		"mount --make-rshared " + shell(cmp.Or(beneath.Path, "/"))}
 }
 
-func (c *call) checkHelpers(s Status) (found []Finding) {
+func (c checkup) checkHelpers(s Status) (found []Finding) {
 	need := func(inUse bool, err error, remedy string) {
 		if err != nil {
 			found = append(found, Finding{"helpers", map[bool]Level{false: LevelWarning, true: LevelProblem}[inUse], err.Error(), remedy})
@@ -129,7 +136,7 @@ func (c *call) checkHelpers(s Status) (found []Finding) {
 	return found
 }
 
-func (c *call) checkDrivers(ctx context.Context, s Status, propagation Finding) []Finding {
+func (c checkup) checkDrivers(ctx context.Context, s Status, propagation Finding) []Finding {
 	drivers := c.drivers()
 	names := slices.Sorted(maps.Keys(drivers))
 	found := make([][]Finding, len(names))
@@ -145,7 +152,7 @@ func (c *call) checkDrivers(ctx context.Context, s Status, propagation Finding) 
 	return slices.Concat(found...)
 }
 
-func (c *call) checkDriver(ctx context.Context, d Driver, needed bool, propagation Finding) (found []Finding) {
+func (c checkup) checkDriver(ctx context.Context, d Driver, needed bool, propagation Finding) (found []Finding) {
 	for _, endpoint := range d.endpoints() {
 		f := fine("socket", "%s answers at %s", d.Name, endpoint)
 		if err := c.n.drivers.ping(ctx, d.Name, endpoint); err != nil {
@@ -162,7 +169,7 @@ func (c *call) checkDriver(ctx context.Context, d Driver, needed bool, propagati
 	return found
 }
 
-func (c *call) checkState(ctx context.Context) (s Status, found []Finding) {
+func (c checkup) checkState(ctx context.Context) (s Status, found []Finding) {
 	err := c.n.unowned
 	if c.m != nil && err == nil {
 		s, err = c.audit(ctx)
@@ -196,7 +203,7 @@ func (c *call) checkState(ctx context.Context) (s Status, found []Finding) {
 	return s, append(found, c.checkLeftovers(s)...)
 }
 
-func (c *call) checkLeftovers(s Status) (found []Finding) {
+func (c checkup) checkLeftovers(s Status) (found []Finding) {
 	for _, path := range s.Leftovers {
 		found = append(found, describeLeftover(path))
 	}

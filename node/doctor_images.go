@@ -12,7 +12,7 @@ import (
 )
 
 // checkImages lists the data of volkit/image that has no name: what is retained, and what no record tells of.
-func (c *call) checkImages(s Status) (found []Finding) {
+func (c checkup) checkImages(s Status) (found []Finding) {
 	images, err := c.n.images().Images()
 	if err != nil {
 		return []Finding{{"leftovers", LevelWarning, "cannot list the images: " + err.Error(), "mend that, then run " + c.commandLine("doctor")}}
@@ -57,7 +57,7 @@ func (c *call) checkImages(s Status) (found []Finding) {
 }
 
 // retainedImages returns what the retained images were, by handle.
-func (c *call) retainedImages() map[string]manager.Asset {
+func (c checkup) retainedImages() map[string]manager.Asset {
 	if c.m == nil {
 		return nil
 	}
@@ -71,7 +71,7 @@ func (c *call) retainedImages() map[string]manager.Asset {
 }
 
 // checkDisks looks at the disks and pools of volkit/image. Where they are well, it has nothing to say.
-func (c *call) checkDisks(ctx context.Context) (found []Finding) {
+func (c checkup) checkDisks(ctx context.Context) (found []Finding) {
 	disks, err := c.n.images().Disks(ctx)
 	if err != nil && !errors.Is(err, fs.ErrPermission) {
 		found = append(found, Finding{"disks", LevelWarning, "cannot list the disks of the images: " + err.Error(), "mend that, then run " + c.commandLine("doctor")})

@@ -124,7 +124,7 @@ func (c *call) runLinesIfUnanswered(name string) (lines []string) {
 }
 
 // checkProcesses reports those that have never answered, and so are not among the drivers.
-func (c *call) checkProcesses() (found []Finding) {
+func (c checkup) checkProcesses() (found []Finding) {
 	for _, p := range c.processes {
 		if p.Driver == "" {
 			found = append(found, Finding{"socket", LevelWarning, fmt.Sprintf("driver %q has not answered yet", p.Name), "start it with " + c.runLine(p)})

@@ -19,7 +19,7 @@ import (
 )
 
 // checkEngines looks at how Docker and Podman would reach this root, if it has ever served them.
-func (c *call) checkEngines(ctx context.Context) (found []Finding) {
+func (c checkup) checkEngines(ctx context.Context) (found []Finding) {
 	path, err := os.Readlink(filepath.Join(c.n.cfg.Root, engine.SocketLink))
 	hasDocker, hasPodman := installed("dockerd"), installed("podman")
 	if err != nil {

@@ -179,7 +179,7 @@ func (s ownSecrets) Resolve(ctx context.Context, ref volume.SecretRef) (volume.S
 	return secrets{sets: s.n.ownCall().sets, rest: s.n.cfg.Secrets}.Resolve(ctx, ref)
 }
 
-func (c *call) checkFiles() []Finding {
+func (c checkup) checkFiles() []Finding {
 	failure := c.n.files.failure.Load()
 	if failure == nil {
 		return nil

@@ -42,7 +42,7 @@ func (c *call) secretWarning(ctx context.Context, req AcquireRequest) string {
 }
 
 // checkSecrets finds the secrets that a repair would lack. With no agent, a repair has the files that doctor was given.
-func (c *call) checkSecrets(ctx context.Context, s Status) (found []Finding) {
+func (c checkup) checkSecrets(ctx context.Context, s Status) (found []Finding) {
 	var resolver volume.SecretResolver = ownSecrets{c.n}
 	if c.n.forOneCall {
 		resolver = secrets{c.sets, c.n.cfg.Secrets}
