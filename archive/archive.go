@@ -17,7 +17,8 @@ import (
 
 const (
 	blockSize  = 512
-	bufferSize = 1 << 20
+	mib        = 1 << 20
+	bufferSize = mib
 	maxDepth   = 1000
 	// maxHeader bounds the extended headers of one entry together.
 	maxHeader = 8 << 20
@@ -76,7 +77,7 @@ func (plain) Close() error { return nil }
 const sizeComment = "volkit size=%d"
 
 // Write writes a directory to w as a tar archive. It follows no symbolic link beneath dir, and changes no time of access.
-// After a failure the stream has no end marker, so that no careful reader takes it for whole.
+// After a failure or a kill the stream has no end marker and ends within an entry, so that GNU tar refuses it too.
 func Write(ctx context.Context, w io.Writer, dir string, opts Options) error {
 	return write(ctx, w, dir, opts)
 }

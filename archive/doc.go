@@ -9,7 +9,8 @@
 // The stream is a POSIX (pax) tar archive, whose first entry "./" is the directory itself. It keeps numeric owners,
 // modes, times to the nanosecond, symbolic and hard links, devices, pipes, extended attributes, and names of any bytes.
 // ACLs are there both as attributes and in GNU tar's text form. A file with holes is in GNU's sparse format 1.0.
-// Sockets are left out, as tar has no entry for them.
+// Sockets are left out, as tar has no entry for them. Some entries have a comment of spaces,
+// which keeps headers from the places at which an interrupted write can end.
 //
 // # What is refused
 //

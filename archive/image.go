@@ -18,73 +18,37 @@ import (
 const holeSize = 64 << 10
 
 // WriteImage writes every byte of a block device to w. At the end of a regular file, it leaves holes for zeros.
+// Until all is written, the output is no whole number of MiB long, so that one cut short by a failure or a kill can be told.
 func WriteImage(ctx context.Context, w io.Writer, device string, opts Options) error {
 	source, err := os.Open(device)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = source.Close() }()
-	if p, ok := w.(plain); ok {
-		w = p.Writer
-	}
-	file := fileAtItsEnd(w)
+	_, err = copyImage(ctx, imageOutputFor(w), source.Read, opts)
+	return err
+}
+
+// copyImage returns the image's length.
+func copyImage(ctx context.Context, out imageOutput, read func([]byte) (int, error), opts Options) (int64, error) {
 	progress := meter{report: opts.OnProgress}
-	buffer := make([]byte, bufferSize)
+	buffer := make([]byte, mib)
 	for ctx.Err() == nil {
-		n, err := io.ReadFull(source, buffer)
-		if errors.Is(err, io.EOF) {
-			return nil
+		n, readErr := fill(read, buffer)
+		if readErr != nil && !errors.Is(readErr, io.EOF) {
+			return 0, readErr
 		}
-		if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
-			return err
-		}
-		if file == nil {
-			_, err = w.Write(buffer[:n])
-		} else {
-			err = appendSparsely(file, buffer[:n])
-		}
-		if err != nil {
-			return err
-		}
-		progress.add(int64(n))
-	}
-	return ctx.Err()
-}
-
-// fileAtItsEnd returns w if a write to it makes a regular file longer, and otherwise nil.
-func fileAtItsEnd(w io.Writer) *os.File {
-	file, ok := w.(*os.File)
-	if !ok {
-		return nil
-	}
-	info, statErr := file.Stat()
-	offset, seekErr := file.Seek(0, io.SeekCurrent)
-	if cmp.Or(statErr, seekErr) != nil || !info.Mode().IsRegular() || offset != info.Size() {
-		return nil
-	}
-	return file
-}
-
-// appendSparsely makes each hole by lengthening the file, which also serves one that is open for appending.
-func appendSparsely(file *os.File, data []byte) error {
-	for len(data) > 0 {
-		run, hole := nextRun(data)
-		data = data[len(run):]
-		if !hole {
-			if _, err := file.Write(run); err != nil {
-				return err
+		if n > 0 {
+			if err := out.add(buffer[:n]); err != nil {
+				return 0, err
 			}
-			continue
+			progress.add(int64(n))
 		}
-		end, err := file.Seek(int64(len(run)), io.SeekCurrent)
-		if err != nil {
-			return err
-		}
-		if err := file.Truncate(end); err != nil {
-			return err
+		if readErr != nil {
+			return progress.done, out.finish()
 		}
 	}
-	return nil
+	return 0, ctx.Err()
 }
 
 // nextRun returns the start of data for as long as its pieces are all zeros, or none of them is.
@@ -114,7 +78,7 @@ func extractImage(ctx context.Context, stream io.Reader, device string, opts Opt
 	progress := meter{report: opts.OnProgress}
 	buffer, present := make([]byte, bufferSize), make([]byte, bufferSize)
 	for ctx.Err() == nil {
-		n, readErr := fill(stream, buffer)
+		n, readErr := fill(stream.Read, buffer)
 		if readErr != nil && !errors.Is(readErr, io.EOF) {
 			return 0, readError(readErr)
 		}
@@ -133,10 +97,10 @@ func extractImage(ctx context.Context, stream io.Reader, device string, opts Opt
 }
 
 // fill is io.ReadFull for a stream of unknown length: it tells its end, io.EOF, from a decompressor's io.ErrUnexpectedEOF.
-func fill(stream io.Reader, buffer []byte) (n int, err error) {
+func fill(read func([]byte) (int, error), buffer []byte) (n int, err error) {
 	for n < len(buffer) && err == nil {
 		var more int
-		more, err = stream.Read(buffer[n:])
+		more, err = read(buffer[n:])
 		n += more
 	}
 	return n, err

@@ -45,7 +45,7 @@ func Open(stream io.Reader) (*Reader, error) {
 	case errors.Is(err, io.EOF) && start.Len() == 2*blockSize:
 		// So starts an empty archive, and so do most images.
 		rest, err := r.buffer.Peek(maxPadding)
-		r.Tar = errors.Is(err, io.EOF) && isZero(rest)
+		r.Tar = errors.Is(err, io.EOF) && isZero(rest) && len(rest)%blockSize == 0
 	case !errors.Is(err, tar.ErrHeader):
 		return nil, errors.Join(readError(err), plain.Close())
 	}

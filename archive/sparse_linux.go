@@ -86,24 +86,20 @@ func (w *writer) addSparseFile(fd int, header *tar.Header, extents []extent) err
 	setRecord(header, standIn+"realsize", strconv.FormatInt(header.Size, 10))
 	header.Name = "./GNUSparseFile.0/data"
 	header.Size = int64(len(table)) + held
-	var encoded bytes.Buffer
-	if err := tar.NewWriter(&encoded).WriteHeader(header); err != nil {
+	encoded, err := w.encodeHeader(header)
+	if err != nil {
 		return err
 	}
-	if err := w.tar.Flush(); err != nil {
-		return err
-	}
-	start := bytes.ReplaceAll(encoded.Bytes(), []byte(standIn), []byte(sparsePrefix))
-	if _, err := w.out.Write(append(start, table...)); err != nil {
+	start := bytes.ReplaceAll(encoded, []byte(standIn), []byte(sparsePrefix))
+	if err := w.out.write(append(start, table...)); err != nil {
 		return err
 	}
 	for _, e := range extents {
-		if err := w.copyExtent(w.out, fd, path, e); err != nil {
+		if err := w.copyExtent(fd, path, e); err != nil {
 			return err
 		}
 	}
-	_, err := w.out.Write(padding(held))
-	return err
+	return w.out.write(padding(held))
 }
 
 // Where a header block has what is needed here.

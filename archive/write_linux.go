@@ -2,7 +2,7 @@ package archive
 
 import (
 	"archive/tar"
-	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -24,8 +24,8 @@ const namesAtOnce = 8192
 type writer struct {
 	ctx      context.Context
 	opts     Options
-	out      *bufio.Writer
-	tar      *tar.Writer
+	out      pageWriter
+	header   bytes.Buffer
 	progress meter
 	buffer   []byte
 	// linked has each file with several names, until all have been seen.
@@ -57,18 +57,18 @@ func write(ctx context.Context, stream io.Writer, dir string, opts Options) erro
 		return &fs.PathError{Op: "archive", Path: dir, Err: err}
 	}
 	defer closeFD(top)
-	out := bufio.NewWriterSize(stream, bufferSize/4) // less than a read, so that large files pass it by
+	out := pageWriter{stream: stream, buffer: make([]byte, 0, bufferSize/4)} // less than a read, so that large files pass it by
 	w := &writer{
-		ctx: ctx, opts: opts, out: out, tar: tar.NewWriter(out),
+		ctx: ctx, opts: opts, out: out,
 		progress: meter{report: opts.OnProgress}, buffer: make([]byte, bufferSize), linked: map[inode]*linkedFile{},
 	}
 	if err := w.add(top, ".", ".", 0); err != nil {
 		return err
 	}
-	if err := w.tar.Close(); err != nil {
+	if err := w.out.write(zeros[:2*blockSize]); err != nil { // the end marker
 		return err
 	}
-	return out.Flush()
+	return w.out.flush()
 }
 
 func closeFD(fd int) { _ = unix.Close(fd) }
@@ -121,7 +121,7 @@ func (w *writer) addByKind(parent int, name, path string, depth int) error {
 		header.Typeflag = tar.TypeLink
 		header.Linkname = known.firstName
 		header.Size = 0
-		return w.tar.WriteHeader(header)
+		return w.writeHeader(header)
 	}
 
 	var err error
@@ -190,7 +190,7 @@ func (w *writer) addDirectory(parent int, name string, header *tar.Header, depth
 	if depth == 0 && w.opts.Size > 0 {
 		setRecord(header, "comment", fmt.Sprintf(sizeComment, w.opts.Size))
 	}
-	if err := w.tar.WriteHeader(header); err != nil {
+	if err := w.writeHeader(header); err != nil {
 		return err
 	}
 	for {
@@ -224,7 +224,7 @@ func (w *writer) addSpecial(parent int, name string, header *tar.Header) error {
 	if err := readAttributes(namedNode{parent, name}, header, w.buffer); err != nil {
 		return err
 	}
-	return w.tar.WriteHeader(header)
+	return w.writeHeader(header)
 }
 
 // addFile fills in stat anew, as the name may have passed to another file, whose length is not the first one's.
@@ -271,14 +271,17 @@ func (w *writer) addData(fd int, header *tar.Header, hasHoles bool) error {
 			return w.addSparseFile(fd, header, extents)
 		}
 	}
-	if err := w.tar.WriteHeader(header); err != nil {
+	if err := w.writeHeader(header); err != nil {
 		return err
 	}
-	return w.copyExtent(w.tar, fd, header.Name, whole)
+	if err := w.copyExtent(fd, header.Name, whole); err != nil {
+		return err
+	}
+	return w.out.write(padding(header.Size))
 }
 
 // copyExtent writes exactly the extent's length, which the header has promised, even of a file that has shrunk.
-func (w *writer) copyExtent(to io.Writer, fd int, path string, e extent) error {
+func (w *writer) copyExtent(fd int, path string, e extent) error {
 	for at := e.offset; at < e.end(); {
 		if err := w.ctx.Err(); err != nil {
 			return err
@@ -294,7 +297,7 @@ func (w *writer) copyExtent(to io.Writer, fd int, path string, e extent) error {
 			clear(piece)
 			n = len(piece)
 		}
-		if _, err := to.Write(piece[:n]); err != nil {
+		if err := w.out.write(piece[:n]); err != nil {
 			return err
 		}
 		at += int64(n)

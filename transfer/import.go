@@ -144,7 +144,8 @@ func (in *input) measureImage(ctx context.Context, stream io.Reader, rewind func
 	case in.length == 0:
 		return verdict.Invalidf("%w: this is no tar archive and, if it is a raw image, the size must be its exact length", node.ErrNeedsSize)
 	case in.length%mib != 0 && !req.Block:
-		return verdict.Invalidf("this is no tar archive, or a damaged one; if it is a raw image, ask for a block volume")
+		return verdict.Invalidf("this is no tar archive, and as a raw image it looks cut short, since %d bytes are no whole number of MiB: "+
+			"make it again or, if it is whole, ask for a block volume", in.length)
 	case in.size < in.length:
 		return verdict.Invalidf("the image has %d bytes: ask for at least that size, or for none", in.length)
 	}
