@@ -24,7 +24,7 @@ import (
 
 const leasesFile = "leases.lock"
 
-// leasePattern is narrow enough that no name from before there were leases fits it.
+// leasePattern is narrow enough that no name of a user's choosing fits it by chance.
 var leasePattern = regexp.MustCompile(`^volkit-[a-z]{1,16}-lease-[a-z2-7]{26}$`)
 
 func isLease(name string) bool { return leasePattern.MatchString(name) }
@@ -67,12 +67,9 @@ func (c *Client) Lease(purpose string) (*Lease, error) {
 	return &Lease{Name: name, Root: root, client: c, lock: lock}, nil
 }
 
-// File keeps the lease alive in any child process that inherits it, should this one be killed.
-func (l *Lease) File() *os.File { return l.lock.File }
-
 // End clears up now. What it fails to is left for Reconcile.
 func (l *Lease) End(ctx context.Context) error {
-	defer func() { _ = l.lock.File.Close() }() // a child that is still there keeps the lock
+	defer l.lock.Unlock()
 	_, err := endLease.send(ctx, l.client, leaseRequest{Name: l.Name})
 	return err
 }
@@ -100,18 +97,18 @@ func (c *call) clearLease(ctx context.Context, name string) error {
 	if err != nil {
 		return fmt.Errorf("clearing up is left for the next reconcile: %w", err)
 	}
+	_ = os.Remove(commandFile(c.n.cfg.Root, name)) // if it has one; or else the next sweep does it
 	return nil
 }
 
 // sweepLeases clears up after those whose processes have gone.
 func (c *call) sweepLeases(ctx context.Context) error {
-	file := filepath.Join(c.n.cfg.Root, leasesFile)
-	if missing(file) {
+	if missing(filepath.Join(c.n.cfg.Root, leasesFile)) {
 		return nil
 	}
 	volumes, _ := c.m.List(manager.ListRequest{}) // only a selection can fail
 	snapshots, _ := c.m.List(manager.ListRequest{Snapshots: true})
-	names := c.workloads()
+	names := append(c.workloads(), leasesWithCommands(c.n.cfg.Root)...)
 	for _, entry := range slices.Concat(volumes, snapshots) {
 		names = append(names, entry.Name)
 	}
@@ -119,17 +116,26 @@ func (c *call) sweepLeases(ctx context.Context) error {
 	slices.Sort(names)
 	var failures []error
 	for _, name := range slices.Compact(names) {
-		lock, err := bytelock.Try(file, name, bytelock.Shared) // so that one sweep does not look alive to another
-		if errors.Is(err, bytelock.ErrLocked) {
-			continue
-		}
-		if err == nil {
-			lock.Unlock()
+		over, err := leaseOver(c.n.cfg.Root, name)
+		if over {
 			err = c.clearLease(ctx, name)
 		}
 		failures = append(failures, err)
 	}
 	return errors.Join(failures...)
+}
+
+// leaseOver looks at the lock first: once that is free, no command can be started.
+func leaseOver(root, name string) (bool, error) {
+	lock, err := bytelock.Try(filepath.Join(root, leasesFile), name, bytelock.Shared) // so that one sweep does not look alive to another
+	if errors.Is(err, bytelock.ErrLocked) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	lock.Unlock()
+	return commandGone(root, name)
 }
 
 func (n *Node) sweepLeasesEvery(ctx context.Context, interval time.Duration) {

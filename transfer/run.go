@@ -34,7 +34,7 @@ type Process struct {
 // Start starts cmd with a volume as its working directory, and that path in $VOLKIT_PATH. For a block volume it sets only the latter.
 // ctx is for getting the volume, and does not end the command. Wait must follow.
 //
-// The command inherits a descriptor that keeps its volume from Reconcile and Prune for as long as it runs, even if this process is killed.
+// The command keeps its volume from Reconcile and Prune for as long as it runs, even if this process is killed.
 func Start(ctx context.Context, client *node.Client, cmd *exec.Cmd, req RunRequest) (*Process, error) {
 	switch {
 	case req.Snapshot && req.Overlay:
@@ -64,19 +64,18 @@ func (s *session) start(ctx context.Context, cmd *exec.Cmd, req RunRequest) erro
 		return verdict.Wrap("run", req.Volume, err)
 	}
 	path := mnt.Path
-	if req.Snapshot && !mnt.Block {
+	if req.Snapshot {
 		path = filepath.Join(s.lease.Root, "run", pathName(req.Volume))
 	}
-	cmd.ExtraFiles = append(cmd.ExtraFiles, s.lease.File())
 	cmd.Env = append(cmd.Environ(), "VOLKIT_PATH="+path)
 	if !mnt.Block {
 		cmd.Dir = path
 		cmd.Env = append(cmd.Env, "PWD="+path)
 	}
 	if path != mnt.Path {
-		return startWithBind(cmd, mnt.Path, path)
+		return withBind(mnt, path, func() error { return s.lease.Start(cmd) })
 	}
-	return cmd.Start()
+	return s.lease.Start(cmd)
 }
 
 func (s *session) acquireForRun(ctx context.Context, req RunRequest) (manager.Mount, error) {

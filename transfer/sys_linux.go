@@ -3,12 +3,12 @@ package transfer
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/volkit/volkit/internal/thread"
+	"github.com/volkit/volkit/manager"
 )
 
 func createUnnamed(dir string) (*os.File, error) {
@@ -20,9 +20,9 @@ func giveName(file *os.File, path string) error {
 	return os.NewSyscallError("linkat", err)
 }
 
-// startWithBind starts cmd in a mount namespace of its own, in which source also shows at target.
-// Nothing of that is left once the command has gone, but the empty parent of target.
-func startWithBind(cmd *exec.Cmd, source, target string) error {
+// withBind calls start in a new mount namespace, in which source also shows at target.
+// Nothing of that is left once what it started has gone, but the empty parent of target.
+func withBind(source manager.Mount, target string, start func() error) error {
 	parent := filepath.Dir(target)
 	if err := os.MkdirAll(parent, 0o750); err != nil {
 		return err
@@ -32,14 +32,21 @@ func startWithBind(cmd *exec.Cmd, source, target string) error {
 			func() error { return unix.Unshare(unix.CLONE_NEWNS) },
 			func() error { return unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, "") },
 			func() error { return unix.Mount("volkit", parent, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=0755") },
-			func() error { return unix.Mkdir(target, 0o755) },
-			func() error { return unix.Mount(source, target, "", unix.MS_BIND|unix.MS_REC, "") }, // and read-only, like source
+			func() error { return makeMountPoint(target, source.Block) },
+			func() error { return unix.Mount(source.Path, target, "", unix.MS_BIND|unix.MS_REC, "") }, // and read-only, like source
 		}
 		for _, step := range steps {
 			if err := step(); err != nil {
 				return fmt.Errorf("cannot show the snapshot at %s, which needs root: %w", target, err)
 			}
 		}
-		return cmd.Start()
+		return start()
 	})
+}
+
+func makeMountPoint(path string, forDevice bool) error {
+	if forDevice {
+		return os.WriteFile(path, nil, 0o600)
+	}
+	return unix.Mkdir(path, 0o755)
 }

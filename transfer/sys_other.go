@@ -5,9 +5,10 @@ package transfer
 import (
 	"errors"
 	"os"
-	"os/exec"
+
+	"github.com/volkit/volkit/manager"
 )
 
-func createUnnamed(string) (*os.File, error)        { return nil, errors.ErrUnsupported }
-func giveName(*os.File, string) error               { return errors.ErrUnsupported }
-func startWithBind(*exec.Cmd, string, string) error { return errors.ErrUnsupported }
+func createUnnamed(string) (*os.File, error)             { return nil, errors.ErrUnsupported }
+func giveName(*os.File, string) error                    { return errors.ErrUnsupported }
+func withBind(manager.Mount, string, func() error) error { return errors.ErrUnsupported }
