@@ -35,10 +35,21 @@ var errLongHeader = fmt.Errorf("the limit for the headers of an entry is %d byte
 type Options struct {
 	// Size is that of the volume, for Write to put in the archive. Reader.Size gives it back.
 	Size int64
+	// Usage goes with it, and Reader.Usage gives it back.
+	Usage Usage
 	// OnProgress is told how many bytes of files, or of the device, have been moved so far. It is called often.
 	OnProgress func(done int64)
 	// OnWarning is told of each file that Write leaves out or that changed while it was read, and of attributes that Extract leaves out.
 	OnWarning func(message string)
+}
+
+// Usage is the room that a tree takes where it is. From it a reader can tell what another filesystem needs.
+type Usage struct {
+	Bytes int64
+	// Files counts entries of every kind.
+	Files int64
+	// BlockSize is the unit in which each file got its room.
+	BlockSize int64
 }
 
 // meter adds up progress.
@@ -73,8 +84,8 @@ type plain struct{ io.Writer }
 
 func (plain) Close() error { return nil }
 
-// sizeComment carries a volume's size in the first entry. Every reader ignores the keyword "comment".
-const sizeComment = "volkit size=%d"
+// sizeComment carries a volume's size and usage in the first entry. Every reader ignores the keyword "comment".
+const sizeComment = "volkit size=%d bytes=%d files=%d block=%d"
 
 // Write writes a directory to w as a tar archive. It follows no symbolic link beneath dir, and changes no time of access.
 // After a failure or a kill the stream has no end marker and ends within an entry, so that GNU tar refuses it too.

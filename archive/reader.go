@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 
 	"github.com/moby/go-archive/compression"
@@ -19,8 +20,9 @@ import (
 type Reader struct {
 	// Tar says that it is a tar archive. Anything else can only be a raw image.
 	Tar bool
-	// Size is that of the volume, if the archive tells.
-	Size int64
+	// Size and Usage are those of the volume, if the archive tells.
+	Size  int64
+	Usage Usage
 
 	plain  io.ReadCloser
 	buffer *bufio.Reader
@@ -41,7 +43,7 @@ func Open(stream io.Reader) (*Reader, error) {
 		return nil, errors.Join(readError(errLongHeader), plain.Close())
 	case err == nil:
 		r.Tar = true
-		_, _ = fmt.Sscanf(first.PAXRecords["comment"], sizeComment, &r.Size) // another's comment leaves it zero
+		_, _ = fmt.Sscanf(first.PAXRecords["comment"], sizeComment, &r.Size, &r.Usage.Bytes, &r.Usage.Files, &r.Usage.BlockSize) // another's leaves them zero
 	case errors.Is(err, io.EOF) && start.Len() == 2*blockSize:
 		// So starts an empty archive, and so do most images.
 		rest, err := r.buffer.Peek(maxPadding)
@@ -66,6 +68,24 @@ func (r *Reader) Length() (int64, error) {
 		return 0, readError(err)
 	}
 	return n, nil
+}
+
+// Spool is Length for a stream that cannot be read twice. It keeps the stream in file, which
+// must be empty, with holes for zeros, and reads from there afterwards. A full disk gives volume.ErrExhausted.
+func (r *Reader) Spool(ctx context.Context, file *os.File, opts Options) (int64, error) {
+	read := func(p []byte) (int, error) {
+		n, err := r.buffer.Read(p)
+		if err != nil && !errors.Is(err, io.EOF) {
+			err = readError(err)
+		}
+		return n, err
+	}
+	length, err := copyImage(ctx, &imageFile{file: file}, read, opts)
+	if err != nil {
+		return 0, noRoom(err)
+	}
+	r.buffer = bufio.NewReaderSize(io.NewSectionReader(file, 0, length), bufferSize)
+	return length, nil
 }
 
 // Extract unpacks a tar archive into a directory, and returns once all of it is durable.

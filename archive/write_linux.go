@@ -187,8 +187,8 @@ func (w *writer) addDirectory(parent int, name string, header *tar.Header, depth
 	if err := readAttributes(openNode(fd), header, w.buffer); err != nil {
 		return err
 	}
-	if depth == 0 && w.opts.Size > 0 {
-		setRecord(header, "comment", fmt.Sprintf(sizeComment, w.opts.Size))
+	if usage := w.opts.Usage; depth == 0 && (w.opts.Size > 0 || usage != Usage{}) {
+		setRecord(header, "comment", fmt.Sprintf(sizeComment, w.opts.Size, usage.Bytes, usage.Files, usage.BlockSize))
 	}
 	if err := w.writeHeader(header); err != nil {
 		return err

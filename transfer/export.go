@@ -79,6 +79,7 @@ func export(ctx context.Context, client *node.Client, req ExportRequest, deliver
 			opts.OnProgress = s.counter(&result, details.Size)
 			return archive.WriteImage(ctx, w, mnt.Path, opts)
 		}
+		opts.Usage = usageOf(ctx, mnt.Path, details.Size)
 		opts.OnProgress = s.counter(&result, 0)
 		return archive.Write(ctx, w, mnt.Path, opts)
 	})

@@ -1,7 +1,6 @@
 package transfer
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/volkit/volkit/archive"
 	"github.com/volkit/volkit/internal/verdict"
+	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/node"
 	"github.com/volkit/volkit/volume"
 )
@@ -20,8 +20,9 @@ type ImportRequest struct {
 	Volume string
 	// Class defaults to the default one.
 	Class string
-	// Size is in bytes. It defaults to that of the exported volume, or the length of a raw image in a file.
-	// For a raw image that cannot be measured first, as in a pipe, it must be the exact length: nothing else could tell that one is cut short.
+	// Size is in bytes. It defaults to that of the exported volume, or more if its files need that, or to the length of a raw image.
+	// A raw image that cannot be read twice, as in a pipe, is measured by keeping it in $TMPDIR or /var/tmp.
+	// With a Size it goes straight to the volume, and must be exactly that long.
 	Size int64
 	// Block takes the stream for a raw image whatever it holds, and whatever its length.
 	Block  bool
@@ -44,23 +45,25 @@ func Import(ctx context.Context, client *node.Client, stream io.Reader, req Impo
 	}
 	defer func() { err = errors.Join(err, s.end(ctx)) }()
 	// The stream's start comes first: until then, its sender may have this root for a copy.
-	in, err := openInput(ctx, stream, req)
+	in, err := openInput(ctx, stream, req.Block)
 	if err != nil {
 		return Result{}, err
 	}
-	defer func() { _ = in.Close() }()
+	defer in.close()
 	// This only saves time. The rename at the end is what guards the name.
 	if err := s.checkName(ctx, req.Volume); err != nil {
 		return Result{}, err
 	}
+	if err := in.measure(ctx, req, s.counter(&Result{}, 0)); err != nil {
+		return Result{}, err
+	}
 
-	create := node.CreateRequest{Volume: s.lease.Name, Class: req.Class, Size: in.size, Block: in.block, Labelled: &node.Labelled{Labels: req.Labels}}
-	made, err := call(ctx, s, client.Create, create)
+	made, mnt, err := s.createFor(ctx, in, req)
 	if err != nil {
 		return Result{}, err
 	}
 	result = Result{Volume: req.Volume, Block: in.block, Size: made.Size, Class: made.Class}
-	if err := s.fill(ctx, in, &result); err != nil {
+	if err := s.fill(ctx, in, mnt, &result); err != nil {
 		return Result{}, err
 	}
 	if _, err := call(ctx, s, client.Release, node.ReleaseRequest{Workload: s.lease.Name}); err != nil {
@@ -78,11 +81,34 @@ func (s *session) checkName(ctx context.Context, name string) error {
 	return s.client.CheckName(ctx, node.CheckNameRequest{Volume: name})
 }
 
-func (s *session) fill(ctx context.Context, in *input, result *Result) error {
-	mnt, err := s.acquire(ctx, node.AcquireRequest{Volume: s.lease.Name})
-	if err != nil {
-		return err
+// maxTries bounds the volumes that are made for one import. A larger one can get another filesystem, and so still be too small.
+const maxTries = 4
+
+// createFor makes and holds a volume for the input. Only an empty volume shows how much it holds, so one that is too small is made again.
+func (s *session) createFor(ctx context.Context, in *input, req ImportRequest) (made manager.Asset, mnt manager.Mount, err error) {
+	size := in.size
+	for try := 1; ; try++ {
+		create := node.CreateRequest{Volume: s.lease.Name, Class: req.Class, Size: size, Block: in.block, Labelled: &node.Labelled{Labels: req.Labels}}
+		made, err = call(ctx, s, s.client.Create, create)
+		if err != nil {
+			return made, mnt, err
+		}
+		mnt, err = s.acquire(ctx, node.AcquireRequest{Volume: s.lease.Name})
+		if err != nil || in.block || req.Size != 0 || try == maxTries {
+			return made, mnt, err
+		}
+		empty, _ := roomAt(mnt.Path) // if that is unknown, the size stands
+		size = empty.sizeToFit(in.Usage, made.Size)
+		if size <= made.Size {
+			return made, mnt, nil
+		}
+		if err := s.startOver(ctx, "import"); err != nil {
+			return made, mnt, err
+		}
 	}
+}
+
+func (s *session) fill(ctx context.Context, in *input, mnt manager.Mount, result *Result) (err error) {
 	opts := archive.Options{OnProgress: s.counter(result, in.length), OnWarning: s.OnWarning}
 	if in.block {
 		err = in.extractImage(ctx, mnt.Path, opts)
@@ -94,84 +120,4 @@ func (s *session) fill(ctx context.Context, in *input, result *Result) error {
 		return fmt.Errorf("the data does not fit in a volume of %d bytes, or on the disk beneath it: give a larger size, or make room: %w", result.Size, err)
 	}
 	return err
-}
-
-// input is a stream, and what it takes to hold it.
-type input struct {
-	*archive.Reader
-	block bool
-	size  int64
-	// length is what a raw image must have.
-	length int64
-}
-
-func openInput(ctx context.Context, stream io.Reader, req ImportRequest) (*input, error) {
-	rewind := rewinder(stream)
-	reader, err := archive.Open(cancellable(ctx, stream, rewind == nil))
-	if err != nil {
-		return nil, err
-	}
-	in := &input{Reader: reader, block: req.Block || !reader.Tar, size: cmp.Or(req.Size, reader.Size), length: req.Size}
-	if in.block {
-		err = in.measureImage(ctx, stream, rewind, req)
-	} else {
-		in.length = 0
-	}
-	if err == nil && in.size == 0 {
-		err = verdict.Invalidf("%w, and this archive does not tell one", node.ErrNeedsSize)
-	}
-	if err != nil {
-		return nil, errors.Join(err, in.Close())
-	}
-	return in, nil
-}
-
-// measureImage reads a file through once, since a compressed one does not tell its length.
-func (in *input) measureImage(ctx context.Context, stream io.Reader, rewind func() error, req ImportRequest) (err error) {
-	if rewind != nil {
-		in.length, err = in.Length()
-		if err := cmp.Or(err, in.Close(), rewind()); err != nil {
-			return err
-		}
-		again, err := archive.Open(cancellable(ctx, stream, false))
-		if err != nil {
-			return err
-		}
-		in.Reader = again
-	}
-	in.size = cmp.Or(req.Size, in.length)
-	switch {
-	case in.length == 0:
-		return verdict.Invalidf("%w: this is no tar archive and, if it is a raw image, the size must be its exact length", node.ErrNeedsSize)
-	case in.length%mib != 0 && !req.Block:
-		return verdict.Invalidf("this is no tar archive, and as a raw image it looks cut short, since %d bytes are no whole number of MiB: "+
-			"make it again or, if it is whole, ask for a block volume", in.length)
-	case in.size < in.length:
-		return verdict.Invalidf("the image has %d bytes: ask for at least that size, or for none", in.length)
-	}
-	return nil
-}
-
-func (in *input) extractImage(ctx context.Context, device string, opts archive.Options) error {
-	length, err := in.ExtractImage(ctx, device, opts)
-	if err == nil && length < in.length {
-		return verdict.Invalidf("%w, or is no raw image: it is no tar archive, and has %d bytes where its size is %d", archive.ErrCut, length, in.length)
-	}
-	return err
-}
-
-// rewinder returns a function that takes a stream back to where it is now, or nil if it cannot seek.
-func rewinder(stream io.Reader) func() error {
-	seeker, ok := stream.(io.Seeker)
-	if !ok {
-		return nil
-	}
-	start, err := seeker.Seek(0, io.SeekCurrent)
-	if err != nil {
-		return nil
-	}
-	return func() error {
-		_, err := seeker.Seek(start, io.SeekStart)
-		return err
-	}
 }

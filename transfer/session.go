@@ -57,6 +57,17 @@ func (s *session) end(ctx context.Context) error {
 	return s.lease.End(ctx)
 }
 
+// startOver clears up all that the session has made, and goes on under a new lease.
+func (s *session) startOver(ctx context.Context, purpose string) error {
+	lease, err := s.client.Lease(purpose)
+	if err != nil {
+		return err
+	}
+	err = s.end(ctx)
+	s.lease = lease
+	return err
+}
+
 // call makes one call of the client, under the timeout.
 func call[Req, Res any](ctx context.Context, s *session, method func(context.Context, Req) (Res, error), req Req) (Res, error) {
 	ctx, cancel := s.limit(ctx)
@@ -101,22 +112,14 @@ func (s *session) acquireToRead(ctx context.Context, name string, excludeWriters
 	return s.acquire(ctx, node.AcquireRequest{Volume: name})
 }
 
-// describe gives the zero value for a volume that only the files define.
-func (s *session) describe(ctx context.Context, name string) (node.Details, error) {
-	details, err := call(ctx, s, s.client.Inspect, node.InspectRequest{Name: name})
-	if details.Kind != manager.KindVolume {
-		details = node.Details{}
-	}
-	if errors.Is(err, volume.ErrNotFound) || errors.Is(err, volume.ErrInvalid) {
-		return details, nil
-	}
-	return details, err
+func (s *session) describe(ctx context.Context, name string) (node.Description, error) {
+	return call(ctx, s, s.client.Describe, node.DescribeRequest{Volume: name})
 }
 
 // errNoCopy means that neither way to copy a volume can be used.
 var errNoCopy = errors.New("neither a snapshot nor a clone of it can be made")
 
-// acquireCopy holds a temporary copy of a volume as it is at one instant. driver is the volume's, if it is known.
+// acquireCopy holds a temporary copy of a volume as it is at one instant. driver is the volume's.
 func (s *session) acquireCopy(ctx context.Context, name, driver string) (manager.Mount, error) {
 	// CSI promises one instant only for a snapshot. The image plugin does for a clone too, which is half the work.
 	ways := []func(context.Context, string) error{s.restoreSnapshot, s.clone}

@@ -2,11 +2,14 @@ package transfer
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/volkit/volkit/archive"
 	"github.com/volkit/volkit/internal/thread"
 	"github.com/volkit/volkit/manager"
 )
@@ -18,6 +21,29 @@ func createUnnamed(dir string) (*os.File, error) {
 func giveName(file *os.File, path string) error {
 	err := unix.Linkat(unix.AT_FDCWD, fmt.Sprintf("/proc/self/fd/%d", file.Fd()), unix.AT_FDCWD, path, unix.AT_SYMLINK_FOLLOW)
 	return os.NewSyscallError("linkat", err)
+}
+
+func roomAt(path string) (room, error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(path, &stat); err != nil {
+		return room{}, err
+	}
+	block := int64(stat.Frsize) //nolint:unconvert // Frsize is narrower on 32 bits.
+	return room{
+		total:     int64(stat.Blocks) * block,
+		free:      int64(stat.Bavail) * block,
+		freeFiles: int64(stat.Ffree),
+		used:      archive.Usage{Bytes: int64(stat.Blocks-stat.Bfree) * block, Files: int64(stat.Files - stat.Ffree), BlockSize: block},
+	}, nil
+}
+
+// taken returns the room that a file has, in usual blocks. Its names share it.
+func taken(info fs.FileInfo) int64 {
+	stat, ok := info.Sys().(*syscall.Stat_t)
+	if !ok || info.IsDir() {
+		return roundUp(info.Size(), usualBlock)
+	}
+	return roundUp(stat.Blocks*512, usualBlock) / max(1, int64(stat.Nlink))
 }
 
 // withBind calls start in a new mount namespace, in which source also shows at target.

@@ -150,7 +150,7 @@ The volume gets its name only once all its data is durable. An existing one is n
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&req.Class, "class", "", "the storage `CLASS` (default the default class)")
-	flags.Var(&sizeFlag{bytes: &req.Size}, "size", "the least size, or for a raw image in a pipe its exact length (default that of the exported volume)")
+	flags.Var(&sizeFlag{bytes: &req.Size}, "size", "the least size, or for a raw image in a pipe its exact length (default what the export or the image needs)")
 	flags.BoolVar(&req.Block, "block", false, "take the stream for a raw image, whatever it holds")
 	addLabelFlag(cmd, &req.Labels)
 	_ = cmd.RegisterFlagCompletionFunc("class", a.suggest(classNames))

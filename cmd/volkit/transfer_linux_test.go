@@ -89,7 +89,6 @@ volkit export disk | volkit import c --size 16Mi`)
 	for _, name := range []string{"disk", "a", "b", "c"} {
 		assert.Equal(t, r.bash("sha256sum <disk.img"), r.bash("volkit run "+name+sum), name)
 	}
-	r.fails(2, "exact length.*--size", "cat disk.img | volkit import d")
 	r.fails(1, "cut short", "head -c 8M disk.img | volkit import d --size 16Mi")
 	r.fails(1, "at least", "volkit import d disk.img --size 8Mi")
 	r.ok("acquire", "vm", "disk")
