@@ -215,7 +215,7 @@ func TestACutOrDamagedStreamIsRefused(t *testing.T) {
 	require.NoError(t, os.Truncate(tree+"/sparse", 1<<20))
 	for _, name := range []string{"a.tar", "a.gz", "a.zst"} {
 		stream := write(t, tree, name)
-		step := map[bool]int{true: 256, false: 7}[name == "a.tar"]
+		step := map[bool]int{true: 512, false: 7}[name == "a.tar"]
 		for length := 0; length < len(stream); length += step {
 			assert.ErrorIs(t, extract(t, stream[:length], work+"/copy"), archive.ErrCut, "%s at %d", name, length)
 		}
@@ -295,4 +295,13 @@ func TestImage(t *testing.T) {
 	restored, err := os.ReadFile(work + "/used")
 	require.NoError(t, err)
 	assert.True(t, bytes.Equal(content, restored))
+}
+
+func TestAShortTextIsNoArchive(t *testing.T) {
+	for _, length := range []int{1, 511} {
+		_, err := archive.Open(strings.NewReader(strings.Repeat("x", length)))
+		assert.ErrorIs(t, err, volume.ErrInvalid)
+		assert.ErrorContains(t, err, "no archive")
+		assert.NotContains(t, fmt.Sprint(err), "cut short")
+	}
 }

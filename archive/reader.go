@@ -35,6 +35,12 @@ func Open(stream io.Reader) (*Reader, error) {
 		return nil, readError(err)
 	}
 	r := &Reader{plain: plain, buffer: bufio.NewReaderSize(plain, bufferSize)}
+	switch head, err := r.buffer.Peek(blockSize); {
+	case len(head) > 0 && errors.Is(err, io.EOF):
+		return nil, errors.Join(verdict.Invalidf("this is no archive and no raw image: it ends after byte %d", len(head)), plain.Close())
+	case err != nil:
+		return nil, errors.Join(readError(err), plain.Close())
+	}
 	// The entry is read from a copy, so that all is still there for Extract.
 	var start bytes.Buffer
 	first, err := tar.NewReader(io.TeeReader(io.LimitReader(r.buffer, maxHeader), &start)).Next()

@@ -65,6 +65,7 @@ func TestAnUnreachableDriverCostsOnlyItsOwnAnswers(t *testing.T) {
 			assert.Equal(t, capability.Unknown, a.Verdict)
 			assert.ErrorIs(t, a.Err(), capability.ErrUnreachable)
 			assert.ErrorContains(t, a.Err(), cause)
+			assert.NotContains(t, a.Err().Error(), "hand-written", "that cannot help an operation")
 		}
 
 		calls.Store(0)

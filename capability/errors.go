@@ -25,7 +25,7 @@ func (a Answer) Err() error {
 	case a.Verdict == No:
 		return fmt.Errorf("%w: %s", errors.ErrUnsupported, strings.Replace(a.Reason, errors.ErrUnsupported.Error()+": ", "", 1))
 	case a.Unreachable:
-		return fmt.Errorf("%w: %s", ErrUnreachable, a.Reason)
+		return fmt.Errorf("%w: %s", ErrUnreachable, strings.TrimSuffix(a.Reason, orDescribe))
 	}
 	return nil
 }

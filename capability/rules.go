@@ -120,6 +120,9 @@ func (r *rules) answer(f Feature, from report) Answer {
 	return a
 }
 
+// orDescribe is advice for one who only asks. An operation needs the driver itself.
+const orDescribe = ", or describe it in a hand-written entry"
+
 // offered joins the driver's report with the hand-written entry.
 func (r *rules) offered(f Feature, from report) Answer {
 	a := from.offer.lookUp(f, r.fsType)
@@ -136,7 +139,7 @@ func (r *rules) offered(f Feature, from report) Answer {
 	switch {
 	case from.err != nil:
 		return Answer{Verdict: Unknown, Unreachable: true,
-			Reason: fmt.Sprintf("driver %q cannot be asked (%v): start it, or describe it in a hand-written entry", r.driver, from.err)}
+			Reason: fmt.Sprintf("driver %q cannot be asked (%v): start it", r.driver, from.err) + orDescribe}
 	case r.driver == noProvisioner:
 		return Answer{Verdict: Unknown, Reason: "a class of " + noProvisioner + " has no driver to ask: a hand-written entry would settle it"}
 	case !a.definite() && (a.Verdict != Unknown || a.Reason == ""):

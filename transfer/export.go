@@ -92,8 +92,9 @@ func (s *session) acquireForExport(ctx context.Context, req ExportRequest, drive
 		return mnt, inUse
 	}
 	mnt, err := s.acquireCopy(ctx, req.Volume, driver)
-	if errors.Is(err, errNoCopy) {
-		return mnt, volume.Refuse(fmt.Errorf("the volume is in use, and %w: %w\n%w", ErrNeedsLive, inUse, err))
+	if noCopy, ok := errors.AsType[noCopyError](err); ok {
+		needsLive := fmt.Errorf("the volume is in use, and %w: %w", ErrNeedsLive, inUse)
+		return mnt, volume.Refuse(errors.Join(needsLive, noCopy.obstacles))
 	}
 	return mnt, err
 }

@@ -87,7 +87,7 @@ func (s *session) acquireForRun(ctx context.Context, req RunRequest) (manager.Mo
 		return manager.Mount{}, err
 	}
 	mnt, err := s.acquireCopy(ctx, req.Volume, details.Driver)
-	if !errors.Is(err, errNoCopy) {
+	if _, noCopy := errors.AsType[noCopyError](err); !noCopy {
 		return mnt, err
 	}
 	// A volume that nobody writes is as good as a copy.

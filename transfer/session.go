@@ -3,7 +3,7 @@ package transfer
 import (
 	"context"
 	"errors"
-	"fmt"
+	"regexp"
 	"time"
 
 	"github.com/volkit/volkit/manager"
@@ -72,8 +72,20 @@ func (s *session) startOver(ctx context.Context, purpose string) error {
 func call[Req, Res any](ctx context.Context, s *session, method func(context.Context, Req) (Res, error), req Req) (Res, error) {
 	ctx, cancel := s.limit(ctx)
 	defer cancel()
-	return method(ctx, req)
+	res, err := method(ctx, req)
+	if err != nil {
+		err = leaseCallError{err}
+	}
+	return res, err
 }
+
+// leaseCallError does not name the session's lease as its subject, since that means nothing to the user.
+type leaseCallError struct{ error }
+
+var leaseSubject = regexp.MustCompile(`^([a-z ]+) "volkit-[a-z]+-lease-[^"]*":`)
+
+func (e leaseCallError) Error() string { return leaseSubject.ReplaceAllString(e.error.Error(), "$1:") }
+func (e leaseCallError) Unwrap() error { return e.error }
 
 func (s *session) limit(ctx context.Context) (context.Context, context.CancelFunc) {
 	if s.Timeout > 0 {
@@ -116,8 +128,21 @@ func (s *session) describe(ctx context.Context, name string) (node.Description, 
 	return call(ctx, s, s.client.Describe, node.DescribeRequest{Volume: name})
 }
 
-// errNoCopy means that neither way to copy a volume can be used.
-var errNoCopy = errors.New("neither a snapshot nor a clone of it can be made")
+// noCopyError means that neither way to copy a volume can be used.
+type noCopyError struct {
+	// obstacles are what the user could remove, such as a full disk. It may be nil.
+	obstacles error
+}
+
+func (e noCopyError) Unwrap() error { return e.obstacles }
+
+func (e noCopyError) Error() string {
+	const text = "neither a snapshot nor a clone of it can be made"
+	if e.obstacles == nil {
+		return text
+	}
+	return text + ": " + e.obstacles.Error()
+}
 
 // acquireCopy holds a temporary copy of a volume as it is at one instant. driver is the volume's.
 func (s *session) acquireCopy(ctx context.Context, name, driver string) (manager.Mount, error) {
@@ -126,7 +151,7 @@ func (s *session) acquireCopy(ctx context.Context, name, driver string) (manager
 	if driver == image.Name {
 		ways = []func(context.Context, string) error{s.clone, s.restoreSnapshot}
 	}
-	var refusals []error
+	var obstacles []error
 	for _, makeCopy := range ways {
 		err := makeCopy(ctx, name)
 		if err == nil {
@@ -135,9 +160,12 @@ func (s *session) acquireCopy(ctx context.Context, name, driver string) (manager
 		if volume.MayHaveHappened(err) || ctx.Err() != nil || errors.Is(err, volume.ErrNotFound) {
 			return manager.Mount{}, err
 		}
-		refusals = append(refusals, err)
+		// Any other refusal says that the volume is not of a kind to be copied, with advice that is meant for another command.
+		if volume.Retryable(err) || errors.Is(err, volume.ErrExhausted) {
+			obstacles = append(obstacles, err)
+		}
 	}
-	return manager.Mount{}, fmt.Errorf("%w: %w", errNoCopy, errors.Join(refusals...))
+	return manager.Mount{}, noCopyError{errors.Join(obstacles...)}
 }
 
 func (s *session) clone(ctx context.Context, name string) error {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -19,6 +20,7 @@ import (
 
 // transferring is ask for a command whose data may take any time, so that the timeout is for each of its calls.
 func transferring[Res any](a *app, cmd *cobra.Command, work func(*node.Client, transfer.Options) (Res, error)) (res Res, err error) {
+	defer func() { err = sayInterrupted(cmd.Context(), err) }()
 	ctx, cancel := a.limit(cmd.Context())
 	defer cancel()
 	client, progress, err := a.client(ctx, cmd)
@@ -31,6 +33,23 @@ func transferring[Res any](a *app, cmd *cobra.Command, work func(*node.Client, t
 		OnProgress: progress.setCopied,
 		OnWarning:  func(message string) { a.err.linef("volkit: warning: %s", message) },
 	})
+}
+
+// interruptedError has plain words for a context that a signal ended. It keeps the rest, such as a failure to clear up.
+type interruptedError struct{ error }
+
+func (e interruptedError) Unwrap() error { return e.error }
+
+func (e interruptedError) Error() string {
+	return strings.ReplaceAll(e.error.Error(), context.Canceled.Error(), "interrupted")
+}
+
+// sayInterrupted keeps nil. ctx is from untilSignalled.
+func sayInterrupted(ctx context.Context, err error) error {
+	if err == nil || ctx.Err() == nil {
+		return err
+	}
+	return interruptedError{err}
 }
 
 // fileArgument returns "" for standard input or output.
@@ -127,7 +146,7 @@ The volume gets its name only once all its data is durable. An existing one is n
 			req.Volume = args[0]
 			stream, err := a.openInput(cmd.Context(), fileArgument(args))
 			if err != nil {
-				return err
+				return sayInterrupted(cmd.Context(), err)
 			}
 			result, err := transferring(a, cmd, func(client *node.Client, opts transfer.Options) (transfer.Result, error) {
 				req.Options = opts

@@ -89,6 +89,10 @@ volkit export disk | volkit import c --size 16Mi`)
 	for _, name := range []string{"disk", "a", "b", "c"} {
 		assert.Equal(t, r.bash("sha256sum <disk.img"), r.bash("volkit run "+name+sum), name)
 	}
+	for range 2 {
+		assert.Equal(t, r.root+"/run/disk", r.bash(`volkit run disk --snapshot -- sh -c 'cmp $VOLKIT_PATH '$PWD'/disk.img && echo $VOLKIT_PATH'`))
+	}
+	r.fails(1, "", `volkit run disk --snapshot -- sh -c 'echo x | dd of=$VOLKIT_PATH conv=fsync'`)
 	r.fails(1, "cut short", "head -c 8M disk.img | volkit import d --size 16Mi")
 	r.fails(1, "at least", "volkit import d disk.img --size 8Mi")
 	r.ok("acquire", "vm", "disk")
@@ -124,9 +128,12 @@ func TestAFailedImportLeavesNothing(t *testing.T) {
 			r.ok("prune", "--all")
 			assert.Contains(r, r.ok("status"), "volkit-import-lease-")
 			assert.NotContains(r, r.ok("ls"), "volkit-")
-			assert.NotZero(r, p.signal(signal).wait().status)
+			res := p.signal(signal).wait()
+			assert.NotZero(r, res.status)
 			if signal == syscall.SIGKILL {
 				r.ok("reconcile")
+			} else {
+				assert.Regexp(r, `^volkit: import "new": .*interrupted\n$`, res.stderr)
 			}
 			r.hasOnly("data")
 		}
@@ -162,8 +169,15 @@ func TestAVolumeThatCannotBeCopiedNeedsLive(t *testing.T) {
 	assert.Equal(t, "text", r.bash("volkit -f fs.yaml export host | tar -xO ./file"))
 	assert.Equal(t, "text", r.ok("-f", "fs.yaml", "run", "host", "--snapshot", "--", "cat", "file"))
 	r.acquire("host")
-	r.fails(1, "--live", "volkit -f fs.yaml export host out.tar")
-	r.fails(1, "neither a snapshot nor a clone", "volkit -f fs.yaml run host --snapshot -- true")
+	for script, want := range map[string]string{
+		"volkit -f fs.yaml export host out.tar":         `^.*holder "host/host".*\n.*--live.*\n$`,
+		"volkit -f fs.yaml run host --snapshot -- true": `^.*neither a snapshot nor a clone.*\n.*holder "host/host".*\n$`,
+	} {
+		res := r.script(script).start().wait()
+		assert.Equal(t, 1, res.status)
+		assert.Regexp(t, want, res.stderr)
+		assert.NotRegexp(t, "-lease-|class", res.stderr)
+	}
 	assert.Equal(t, "text", r.bash("volkit -f fs.yaml export host --live | tar -xO ./file"))
 
 	p, shown, closed := r.onTerminal("-f", "fs.yaml", "export", "host", "--live")
@@ -237,7 +251,7 @@ func TestTheFileArgumentOfATransfer(t *testing.T) {
 	r.fails(1, `xz.*\.zst`, "volkit export data data.tar.xz")
 	r.fails(2, "is a directory.*tar -C", "volkit import new root --size 16Mi")
 	// Nobody opens the pipe's other end.
-	r.fails(124, "", "timeout -k 20 0.5 volkit export data pipe")
-	r.fails(124, "", "timeout -k 20 0.5 volkit import new pipe")
+	r.fails(124, "interrupted\n$", "timeout -k 20 0.5 volkit export data pipe")
+	r.fails(124, "interrupted\n$", "timeout -k 20 0.5 volkit import new pipe")
 	r.hasOnly("data")
 }
