@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/klauspost/compress/gzip"
@@ -69,16 +70,22 @@ func (m *meter) add(n int64) {
 // and otherwise not at all; it refuses a name that promises another kind, such as .xz.
 // Close it only after success, since that makes the stream look whole. It never closes w.
 func Compress(w io.Writer, name string) (io.WriteCloser, error) {
-	switch strings.ToLower(filepath.Ext(name)) {
-	case ".gz", ".tgz":
+	switch ending := strings.ToLower(filepath.Ext(name)); {
+	case ending == ".gz" || ending == ".tgz":
 		return gzip.NewWriter(w), nil
-	case ".zst", ".tzst":
+	case ending == ".zst" || ending == ".tzst":
 		return zstd.NewWriter(w, zstd.WithEncoderConcurrency(1)) // and so no goroutine that only Close would end
-	case ".xz", ".txz", ".bz2", ".tbz", ".tbz2", ".lz4", ".zip":
-		return nil, verdict.Invalidf("%s files are not written: end the name in .zst, .gz or .tar", filepath.Ext(name))
+	case slices.Contains(otherFormats, ending):
+		return nil, verdict.Invalidf("%s files are not written: end the name in .zst, .gz, .tar or, for a block volume, .img", filepath.Ext(name))
 	}
 	return plain{w}, nil
 }
+
+// otherFormats are the endings of compressors, archives and disk images that are not written.
+var otherFormats = strings.Fields(`
+	.br .bz .bz2 .bzip2 .gzip .lz .lz4 .lzma .lzo .sz .taz .tb2 .tbz .tbz2 .tlz .txz .tz2 .tzo .xz .z .zstd
+	.7z .cab .cpio .erofs .iso .rar .sqfs .squashfs .wim .zip
+	.dmg .ova .qcow .qcow2 .qed .vdi .vhd .vhdx .vmdk`)
 
 type plain struct{ io.Writer }
 

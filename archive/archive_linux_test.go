@@ -305,3 +305,14 @@ func TestAShortTextIsNoArchive(t *testing.T) {
 		assert.NotContains(t, fmt.Sprint(err), "cut short")
 	}
 }
+
+func TestANameThatPromisesAnotherFormatIsRefused(t *testing.T) {
+	for _, name := range strings.Fields("a.tar.zstd a.lz a.7z a.qcow2 a.tar.Z a.lzma a.vmdk a.gzip a.xz") {
+		_, err := archive.Compress(io.Discard, name)
+		assert.ErrorIs(t, err, volume.ErrInvalid, name)
+	}
+	for _, name := range strings.Fields("a a.tar a.img a.raw a.2026-01-01 /dev/stdout") {
+		_, err := archive.Compress(io.Discard, name)
+		assert.NoError(t, err, name)
+	}
+}

@@ -16,8 +16,10 @@ import (
 
 // Router returns the routes by which an agent serves Export and Import, for node.AgentConfig:
 //
-//	GET /v1/export?volume=NAME[&live=true]                                 answers with the stream
-//	PUT /v1/import?volume=NAME[&class=CLASS][&size=SIZE][&block=true]      takes the stream, and answers with a Result
+//	GET /v1/export?volume=NAME[&live=true]
+//	PUT /v1/import?volume=NAME[&class=CLASS][&size=SIZE][&block=true][&label=KEY=VALUE]...
+//
+// The first answers with the stream. The second takes one, and answers with a Result.
 func Router(client *node.Client) node.Router { return router{client} }
 
 type router struct{ client *node.Client }
@@ -56,8 +58,20 @@ func (r router) export(w http.ResponseWriter, req *http.Request) error {
 	return err
 }
 
+func parseLabels(texts []string) (map[string]string, error) {
+	labels := map[string]string{}
+	for _, text := range texts {
+		key, value, found := strings.Cut(text, "=")
+		if !found || key == "" {
+			return nil, verdict.Invalidf("write a label as label=KEY=VALUE, not %.64q", text)
+		}
+		labels[key] = value
+	}
+	return labels, nil
+}
+
 func (r router) importVolume(w http.ResponseWriter, req *http.Request) error {
-	values, err := query(req, "volume", "class", "size", "block")
+	values, err := query(req, "volume", "class", "size", "block", "label")
 	if err != nil {
 		return err
 	}
@@ -67,6 +81,10 @@ func (r router) importVolume(w http.ResponseWriter, req *http.Request) error {
 		if err != nil {
 			return verdict.Invalidf("size: %v", err)
 		}
+	}
+	request.Labels, err = parseLabels(values["label"])
+	if err != nil {
+		return err
 	}
 	result, err := Import(req.Context(), r.client, req.Body, request)
 	if err != nil {

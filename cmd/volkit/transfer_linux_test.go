@@ -192,7 +192,9 @@ func TestTheAgentServesExportAndImport(t *testing.T) {
 	r.serve("agent")
 	const curl = "curl -sS --fail-with-body --unix-socket root/agent.sock "
 	r.bash(`volkit create data --size 16Mi; volkit run data -- sh -c 'head -c 4M /dev/urandom >file'`)
-	assert.Contains(t, r.bash(curl+"'http://volkit/v1/export?volume=data' | "+curl+"-T - 'http://volkit/v1/import?volume=copy'"), `"volume":"copy"`)
+	assert.Contains(t, r.bash(curl+"'http://volkit/v1/export?volume=data' | "+curl+"-T - 'http://volkit/v1/import?volume=copy&label=a=b=c&label=d='"), `"volume":"copy"`)
+	assert.Equal(t, map[string]string{"a": "b=c", "d": ""}, decode[node.Details](t, r.ok("inspect", "copy", "-o", "json")).Labels)
+	r.fails(22, "KEY=VALUE", curl+"-T m.yaml 'http://volkit/v1/import?volume=other&label=a' >&2")
 	assert.Equal(t, r.fingerprint("data"), r.fingerprint("copy"))
 	r.fails(22, "not-found", curl+"'http://volkit/v1/export?volume=absent' >&2")
 	r.fails(22, "unknown key", curl+"'http://volkit/v1/export?volume=data&liv=true' >&2")
