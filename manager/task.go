@@ -151,9 +151,18 @@ func (t *task) run(work func() (record.Ticket, error), ended func()) error {
 	}
 }
 
-// endWithCaller cancels the task if its caller leaves before stop. It is for questions, which have no outcome to learn.
+// answerGrace is how long a question goes on without its caller. A driver that is still at work on it would refuse the next call.
+const answerGrace = time.Second
+
+// endWithCaller cancels the task soon after its caller leaves, if that is before stop. It is for questions, which have no outcome to learn.
 func (t *task) endWithCaller() (stop func() bool) {
-	return context.AfterFunc(t.caller, func() { t.owner.Cancel(nil) })
+	return context.AfterFunc(t.caller, func() {
+		select {
+		case <-time.After(answerGrace):
+			t.owner.Cancel(nil)
+		case <-t.owner.Context().Done():
+		}
+	})
 }
 
 func (t *task) callEnded(step string, took time.Duration, err error) {
