@@ -131,7 +131,7 @@ func newLoop(path string, req LoopRequest) (Loop, error) {
 		if !req.NoDiscard && removeIfSpoilt(name) {
 			continue
 		}
-		err = configureLoop(name, file, mode, req.SectorSize)
+		err = configureLoop(name, file, mode, req)
 		if err == nil && req.NoDiscard {
 			err = refuseDiscards(name)
 		}
@@ -147,14 +147,18 @@ func openLoopControl() (*os.File, error) {
 	return openNode("/dev/loop-control", "/sys/class/misc/loop-control", unix.S_IFCHR, unix.O_RDWR)
 }
 
-func configureLoop(name string, file *os.File, mode, sectorSize int) error {
+func configureLoop(name string, file *os.File, mode int, req LoopRequest) error {
 	device, err := openNode("/dev/"+name, "/sys/block/"+name, unix.S_IFBLK, mode)
 	if err != nil {
 		return err
 	}
 	defer closeFile(device)
 	// Size is the sector's. Left at 0, it would follow the disk's once there is direct I/O.
-	config := unix.LoopConfig{Fd: uint32(file.Fd()), Size: uint32(max(sectorSize, smallSector))}
+	config := unix.LoopConfig{Fd: uint32(file.Fd()), Size: uint32(max(req.SectorSize, smallSector))}
+	if req.NoDiscard {
+		// Before Linux 5.19 a limit of 0 stops no discard. Up to 5.15 a key does, and without a cipher it does nothing else.
+		config.Info.Encrypt_key_size = 1
+	}
 	if suitsDirectIO(file) {
 		config.Info.Flags = unix.LO_FLAGS_DIRECT_IO // the kernel drops it if the sector is too small for the disk
 	}
