@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/evanphx/json-patch/v5 v5.9.11
 	github.com/go-logr/logr v1.4.4
-	github.com/volkit/volkit v0.0.0-20261229061900-eaff54e59050
+	github.com/volkit/volkit v0.0.0-20261230090230-13fd4c2f126d
 	github.com/spf13/cobra v1.10.2
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/zap v1.28.0
