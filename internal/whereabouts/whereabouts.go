@@ -34,7 +34,7 @@ const (
 
 // record is the content of a path's file.
 type record struct {
-	Version int `json:"version"`
+	Version    int    `json:"version"`
 	Path       string `json:"path"`
 	MountPoint string `json:"mountPoint"`
 	FSType     string `json:"fsType,omitempty"`
