@@ -7,13 +7,13 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"github.com/volkit/volkit/internal/blocking"
+	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/node"
 	"github.com/volkit/volkit/transfer"
 )
@@ -35,21 +35,12 @@ func transferring[Res any](a *app, cmd *cobra.Command, work func(*node.Client, t
 	})
 }
 
-// interruptedError has plain words for a context that a signal ended. It keeps the rest, such as a failure to clear up.
-type interruptedError struct{ error }
-
-func (e interruptedError) Unwrap() error { return e.error }
-
-func (e interruptedError) Error() string {
-	return strings.ReplaceAll(e.error.Error(), context.Canceled.Error(), "interrupted")
-}
-
-// sayInterrupted keeps nil. ctx is from untilSignalled.
+// sayInterrupted has plain words for a context that a signal ended. It keeps nil, and the rest, such as a failure to clear up.
 func sayInterrupted(ctx context.Context, err error) error {
 	if err == nil || ctx.Err() == nil {
 		return err
 	}
-	return interruptedError{err}
+	return verdict.Reword(err, context.Canceled.Error(), "interrupted")
 }
 
 // fileArgument returns "" for standard input or output.
