@@ -4,14 +4,13 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"log/slog"
 	"sync/atomic"
 	"time"
 
-	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
 	"github.com/volkit/volkit/capability"
-	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/internal/socket"
 	"github.com/volkit/volkit/volume"
 )
@@ -23,7 +22,7 @@ type Plugin struct {
 	unmounted   bool
 	source      func(driver string) volume.DriverSettings
 	dialOptions []grpc.DialOption
-	log         atomic.Pointer[zap.Logger]
+	log         atomic.Pointer[slog.Logger]
 	report      atomic.Pointer[report]
 
 	// node and controller are one link unless the driver is split.
@@ -127,7 +126,7 @@ func Dial(ctx context.Context, endpoint string, opts ...Option) (*Plugin, error)
 
 func newPlugin(endpoint string, opts []Option) *Plugin {
 	p := &Plugin{}
-	p.log.Store(zap.NewNop())
+	p.log.Store(slog.New(slog.DiscardHandler))
 	p.node = p.newLink(endpoint)
 	for _, opt := range opts {
 		opt(p)
@@ -151,7 +150,7 @@ func (p *Plugin) newLink(endpoint string) *link {
 
 // Init takes the host's logger and reports bad arguments to [New]. It does no I/O.
 func (p *Plugin) Init(host volume.VolumeHost) error {
-	p.log.Store(logging.Choose(host.Logger, host.Slog))
+	p.log.Store(host.Log())
 	return failed("", nil, p.err)
 }
 

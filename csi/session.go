@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"path"
 	"slices"
@@ -11,7 +12,6 @@ import (
 	"syscall"
 	"time"
 
-	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
@@ -141,7 +141,7 @@ func (s *session) closeWhenDone() {
 func (s *session) invoke(ctx context.Context, method string, req, reply proto.Message, about subject, opts ...grpc.CallOption) error {
 	var start time.Time
 	log := s.link.plugin.log.Load()
-	debug := log.Core().Enabled(zap.DebugLevel)
+	debug := log.Enabled(ctx, slog.LevelDebug)
 	if debug {
 		start = time.Now()
 	}
@@ -149,8 +149,8 @@ func (s *session) invoke(ctx context.Context, method string, req, reply proto.Me
 	var to peer.Peer
 	err := s.channel.Invoke(ctx, method, req, reply, append(opts, grpc.Peer(&to))...)
 	if debug {
-		log.Debug("CSI call", zap.String("endpoint", s.link.endpoint), zap.String("rpc", path.Base(method)),
-			zap.String("handle", handleOf(about.spec)), zap.Stringer("code", status.Code(err)), zap.Duration("took", time.Since(start)))
+		log.Debug("CSI call", slog.String("endpoint", s.link.endpoint), slog.String("rpc", path.Base(method)),
+			slog.String("handle", handleOf(about.spec)), slog.String("code", status.Code(err).String()), slog.Duration("took", time.Since(start)))
 	}
 	switch code := status.Code(err); {
 	case err == nil:

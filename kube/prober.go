@@ -37,7 +37,7 @@ type ProberConfig struct {
 	Options []csi.Option
 	// Logger defaults to silence.
 	Logger *zap.Logger
-	// Slog takes the log if Logger is nil.
+	// Slog, if set, takes the log in place of Logger.
 	Slog *slog.Logger
 }
 

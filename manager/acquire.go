@@ -5,8 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"go.uber.org/zap"
-
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager/internal/oplock"
 	"github.com/volkit/volkit/manager/internal/record"
@@ -139,7 +138,7 @@ func (op *operation) claimPaths(h *holder, first bool) error {
 
 // undoAcquire releases a holder after a definite failure, which it returns.
 func (op *operation) undoAcquire(h *holder, failure error) error {
-	op.warn("acquire failed", h, zap.Error(failure))
+	op.warn("acquire failed", h, logging.Error(failure))
 	err := teardown{op}.release(h)
 	if err == nil {
 		return failure

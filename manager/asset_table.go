@@ -1,11 +1,10 @@
 package manager
 
 import (
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/manager/internal/labels"
 	"github.com/volkit/volkit/manager/internal/oplock"
@@ -92,7 +91,7 @@ func newAssetTable(e *env, volumes *volumeTable, stored []record.Asset) *assetTa
 	}
 	stored, superseded := record.WithoutFormerNames(stored)
 	for _, rec := range superseded {
-		e.log.Warn("dropping a record that has another name by now", zap.String("name", rec.Name))
+		e.log.Warn("dropping a record that has another name by now", slog.String("name", rec.Name))
 		e.db.Write(record.SetAsset(rec.StoredName(), nil))
 	}
 	for _, rec := range stored {

@@ -42,7 +42,7 @@ type Config struct {
 	NodeLabels map[string]string
 	// Logger defaults to silence.
 	Logger *zap.Logger
-	// Slog takes the log if Logger is nil.
+	// Slog, if set, takes the log in place of Logger.
 	Slog *slog.Logger
 	// Interceptor, if set, runs around each call to a plugin that takes a context, but for the cached Capabilities.
 	Interceptor Interceptor
@@ -82,7 +82,6 @@ func (cfg Config) withDefaults() Config {
 	host := cfg.host().WithDefaults()
 	cfg.NodeName = host.NodeName
 	cfg.Mounter = host.Mounter
-	cfg.Logger = host.Logger
 	cfg.StepTimeout = cmp.Or(cfg.StepTimeout, 2*time.Minute)
 	cfg.ProbeTimeout = cmp.Or(cfg.ProbeTimeout, 3*time.Second)
 	cfg.GracePeriod = cmp.Or(cfg.GracePeriod, 5*time.Minute)
@@ -94,6 +93,8 @@ func (cfg Config) withDefaults() Config {
 	}
 	return cfg
 }
+
+func (cfg Config) log() *slog.Logger { return cfg.host().Log() }
 
 func (cfg Config) host() volume.VolumeHost {
 	return volume.VolumeHost{NodeName: cfg.NodeName, Mounter: cfg.Mounter, Logger: cfg.Logger, Slog: cfg.Slog, Dir: filepath.Join(cfg.Root, "plugins")}

@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 
-	"go.uber.org/zap"
-
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/internal/params"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager/internal/record"
@@ -165,7 +165,7 @@ func (op *assetOperation) delete(rec *record.Asset) error {
 		}
 	}
 	if rec.Policy == capability.Retain {
-		op.log.Info("retained in the storage system", op.about().logFields()...)
+		op.about().log(op.log, slog.LevelInfo, "retained in the storage system")
 		op.assets.markDeleted(op.asset, "its class's policy is Retain", isVolume)
 		return nil
 	}
@@ -189,7 +189,7 @@ func (op *assetOperation) delete(rec *record.Asset) error {
 
 // forget ends a forced delete that has failed with err.
 func (op *assetOperation) forget(err error, hasVolumeLock bool) {
-	op.log.Warn("forgetting what could not be deleted", append(op.about().logFields(), zap.String("key", op.asset.Key), zap.Error(err))...)
+	op.about().log(op.log, slog.LevelWarn, "forgetting what could not be deleted", slog.String("key", op.asset.Key), logging.Error(err))
 	op.assets.markDeleted(op.asset, err.Error(), hasVolumeLock)
 }
 

@@ -3,11 +3,11 @@ package manager
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"sync"
 	"time"
 
-	"go.uber.org/zap"
-
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/manager/internal/retry"
 )
 
@@ -50,15 +50,20 @@ type Event struct {
 	Missed int `json:"missed,omitempty"`
 }
 
-func (e Event) logFields() []zap.Field {
-	fields := []zap.Field{zap.String("driver", e.Driver), zap.String("handle", e.Handle)}
+// log writes an entry that names what the event is about.
+func (e Event) log(to *slog.Logger, level slog.Level, message string, more ...slog.Attr) {
+	ctx := context.Background()
+	if !to.Enabled(ctx, level) {
+		return
+	}
+	attrs := []slog.Attr{slog.String("driver", e.Driver), slog.String("handle", e.Handle)}
 	if e.Workload != "" {
-		fields = append(fields, zap.String("workload", e.Workload), zap.String("name", e.Name))
+		attrs = append(attrs, slog.String("workload", e.Workload), slog.String("name", e.Name))
 	}
 	if e.Asset != "" {
-		fields = append(fields, zap.String(string(e.AssetKind), e.Asset))
+		attrs = append(attrs, slog.String(string(e.AssetKind), e.Asset))
 	}
-	return fields
+	to.LogAttrs(ctx, level, message, append(attrs, more...)...)
 }
 
 // eventBuffer is how far a listener may fall behind before it loses the oldest events.
@@ -102,7 +107,7 @@ func (m *Manager) Observe(o Observer) {
 
 // notifier tells the listeners, the observers, the log and Run what has happened.
 type notifier struct {
-	log  *zap.Logger
+	log  *slog.Logger
 	now  func() time.Time
 	wake chan struct{} // for Run
 
@@ -111,7 +116,7 @@ type notifier struct {
 	observers []Observer // only appended to, so a copy of the slice stays valid
 }
 
-func newNotifier(log *zap.Logger, now func() time.Time) *notifier {
+func newNotifier(log *slog.Logger, now func() time.Time) *notifier {
 	return &notifier{log: log, now: now, wake: make(chan struct{}, 1), listeners: map[chan Event]bool{}}
 }
 
@@ -143,13 +148,11 @@ func (n *notifier) announce(kind EventKind, e Event, err error) {
 			o.Event(e)
 		}
 	}
-	level := zap.WarnLevel
+	level := slog.LevelWarn
 	if kind == EventAcquired || kind == EventReleased {
-		level = zap.InfoLevel
+		level = slog.LevelInfo
 	}
-	if entry := n.log.Check(level, string(kind)); entry != nil {
-		entry.Write(append(e.logFields(), zap.Error(err))...)
-	}
+	e.log(n.log, level, string(kind), logging.Error(err))
 }
 
 func (n *notifier) send(e Event) {
@@ -173,7 +176,7 @@ func (n *notifier) failed(about Event, before, after *retry.State) {
 	n.wakeRun()
 	err := errors.New(after.Error)
 	if !after.Repeats(before) {
-		n.log.Warn("attempt failed", append(about.logFields(), zap.Error(err))...)
+		about.log(n.log, slog.LevelWarn, "attempt failed", logging.Error(err))
 	}
 	if after.IsStuck() && !before.IsStuck() {
 		n.announce(EventStuck, about, err)

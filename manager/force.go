@@ -4,8 +4,7 @@ import (
 	"context"
 	"time"
 
-	"go.uber.org/zap"
-
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/manager/internal/oplock"
 	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/mount"
@@ -97,7 +96,7 @@ func (op *forcedRelease) forceUnpublish() error {
 			return err
 		}
 		if err := op.letUserGo(h); err != nil { // its note stays, so a sweep tries again
-			op.warn("the user's access is not taken back yet", h, zap.Error(err))
+			op.warn("the user's access is not taken back yet", h, logging.Error(err))
 		}
 		if op.usage.Traits.Unmounted { // the kernel cannot say otherwise
 			op.stillInUse = true
@@ -140,7 +139,7 @@ func (op *forcedRelease) override(failure error, paths ...string) error {
 		return ErrClosed
 	}
 	h := op.holder
-	op.warn("forcing past a failed step", h, zap.Error(failure))
+	op.warn("forcing past a failed step", h, logging.Error(failure))
 	if noAnswer(failure) {
 		op.update(h, func() { h.MayMountLate = true })
 	}

@@ -7,8 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"go.uber.org/zap"
-
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager/internal/fork"
 	"github.com/volkit/volkit/manager/internal/kernel"
@@ -262,7 +261,7 @@ func (op *forcedRelease) forceDiscard() error {
 		return err
 	}
 	if err := forks.discard(h); err != nil {
-		op.warn("the fork's writes are not all deleted", h, zap.Error(err))
+		op.warn("the fork's writes are not all deleted", h, logging.Error(err))
 		op.noteLeftover(record.LayersPath(h.ForkPath), true)
 	}
 	return nil

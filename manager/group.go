@@ -4,8 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-
-	"go.uber.org/zap"
+	"log/slog"
 
 	"github.com/volkit/volkit/manager/internal/kernel"
 	"github.com/volkit/volkit/manager/internal/record"
@@ -102,7 +101,7 @@ func (op *operation) applyGroupToSubPath(h *holder) error {
 }
 
 func (op *operation) ignoreGroup(h *holder, reason string) {
-	op.warn("the group is not applied", h, zap.String("reason", reason))
+	op.warn("the group is not applied", h, slog.String("reason", reason))
 	op.update(h, func() { h.GroupIgnored = reason })
 }
 

@@ -4,10 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"path/filepath"
 	"sync"
-
-	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/capability"
 	"github.com/volkit/volkit/internal/rootdir"
@@ -32,7 +31,7 @@ type Manager struct {
 // env is what every part of a manager works with. Its fields never change after Open.
 type env struct {
 	cfg     Config // with its defaults, and Root resolved
-	log     *zap.Logger
+	log     *slog.Logger
 	plugins *registry.VolumePluginMgr
 	catalog *capability.Catalog
 	db      *record.DB
@@ -85,12 +84,12 @@ func open(cfg Config) (*Manager, error) {
 	tasks := newTaskGroup()
 	e := &env{
 		cfg:      cfg,
-		log:      cfg.Logger,
+		log:      cfg.log(),
 		plugins:  plugins,
 		catalog:  catalog,
 		db:       db,
 		root:     kernel.Root{Context: tasks.lifetime, Dir: root, Mounter: cfg.Mounter, Timeout: cfg.ProbeTimeout},
-		events:   newNotifier(cfg.Logger, cfg.now),
+		events:   newNotifier(cfg.log(), cfg.now),
 		drivers:  &driverHealth{down: map[string]error{}},
 		tasks:    tasks,
 		boot:     boot,
@@ -116,7 +115,7 @@ func makeRoot(root string) (string, error) {
 func openState(cfg Config) (*record.DB, *record.Contents, error) {
 	db, stored, err := record.Open(record.Config{
 		Root:          cfg.Root,
-		Logger:        cfg.Logger,
+		Logger:        cfg.log(),
 		Rebuild:       cfg.Rebuild,
 		Now:           cfg.now(),
 		AllowReadOnly: cfg.AllowReadOnly,

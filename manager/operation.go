@@ -3,11 +3,10 @@ package manager
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
 	"path"
 	"slices"
-
-	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager/internal/oplock"
@@ -187,8 +186,8 @@ func (op *operation) aboutPath(h *holder) Event {
 	return e
 }
 
-func (op *operation) warn(message string, h *holder, fields ...zap.Field) {
-	op.log.Warn(message, append(op.about(h).logFields(), fields...)...)
+func (op *operation) warn(message string, h *holder, attrs ...slog.Attr) {
+	op.about(h).log(op.log, slog.LevelWarn, message, attrs...)
 }
 
 func (op *operation) announce(kind EventKind, h *holder, err error) {

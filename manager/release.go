@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"math"
 	"slices"
 	"sync"
 
-	"go.uber.org/zap"
-
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager/internal/oplock"
 	"github.com/volkit/volkit/manager/internal/record"
@@ -91,7 +91,7 @@ func (m *Manager) release(ctx context.Context, id record.HolderID, opts releaseO
 		}
 		// The volume is another workload's, so its failure is not this release's.
 		if _, err := m.deleteOrphan(ctx, a, opts); err != nil {
-			m.log.Warn("a volume whose workload has ended is yet to be deleted", zap.Error(err))
+			m.log.Warn("a volume whose workload has ended is yet to be deleted", logging.Error(err))
 			m.events.wakeRun()
 		}
 	}
@@ -186,7 +186,7 @@ func (e *env) awaitReleaseIntent(ctx context.Context, table *volumeTable, h *hol
 		return
 	}
 	if err := e.db.MarkReleasing(ticket, table.readVolume(h.volume).name, h.OwnPath()); err != nil {
-		e.log.Warn("the release cannot be recorded: repeat it once the root can be written", zap.Stringer("holder", h.HolderID), zap.Error(err))
+		e.log.Warn("the release cannot be recorded: repeat it once the root can be written", slog.String("holder", h.HolderID.String()), logging.Error(err))
 	}
 }
 

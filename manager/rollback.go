@@ -5,9 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"go.uber.org/zap"
-
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/internal/params"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager/internal/record"
@@ -80,7 +79,7 @@ func (m *Manager) rollback(ctx context.Context, name, snapshot string) (Asset, e
 // discard deletes the volume that a rollback has left over. If that fails it stays on record, for Reconcile.
 func (m *Manager) discard(ctx context.Context, a *asset) {
 	if _, err := m.deleteExpired(ctx, a); err != nil {
-		m.log.Warn("what a rollback has left over is yet to be deleted", zap.Error(err))
+		m.log.Warn("what a rollback has left over is yet to be deleted", logging.Error(err))
 	}
 }
 

@@ -2,8 +2,7 @@ package manager
 
 import (
 	"fmt"
-
-	"go.uber.org/zap"
+	"log/slog"
 
 	"github.com/volkit/volkit/manager/internal/kernel"
 	"github.com/volkit/volkit/manager/internal/record"
@@ -78,7 +77,7 @@ func (op sweep) followUserNote(entry string) (string, error) {
 
 func (op sweep) undoLateMount(path string, info mount.Info) error {
 	if kernel.ShowsVolume(info) {
-		op.log.Info("undoing a mount that arrived late", append(op.about(nil).logFields(), zap.String("path", op.root.Abs(path)))...)
+		op.about(nil).log(op.log, slog.LevelInfo, "undoing a mount that arrived late", slog.String("path", op.root.Abs(path)))
 		if err := op.unpublishTarget(nil, path, info); err != nil {
 			return err
 		}

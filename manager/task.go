@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"sync"
 	"time"
 
-	"go.uber.org/zap"
-
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager/internal/oplock"
 	"github.com/volkit/volkit/manager/internal/plugincall"
@@ -178,13 +178,11 @@ func (t *task) call(step Step, ref volume.SecretRef, f plugincall.Func) error {
 	err := t.calls.Step(step.Name, ref, func(ctx context.Context, secret volume.Secret) error {
 		return t.intercept(ctx, step, func(ctx context.Context) error { return f(ctx, secret) })
 	})
-	if entry := t.log.Check(zap.DebugLevel, step.Name); entry != nil {
-		about := Event{Driver: step.Driver, Workload: step.Holder.Workload, Name: step.Holder.Name}
-		if step.Spec != nil {
-			about.Handle = step.Spec.Handle
-		}
-		entry.Write(append(about.logFields(), zap.Duration("took", time.Since(start)), zap.Error(err))...)
+	about := Event{Driver: step.Driver, Workload: step.Holder.Workload, Name: step.Holder.Name}
+	if step.Spec != nil {
+		about.Handle = step.Spec.Handle
 	}
+	about.log(t.log, slog.LevelDebug, step.Name, slog.Duration("took", time.Since(start)), logging.Error(err))
 	return err
 }
 

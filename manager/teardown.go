@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
-	"go.uber.org/zap"
-
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager/internal/kernel"
 	"github.com/volkit/volkit/manager/internal/plugincall"
@@ -205,7 +205,7 @@ func (op teardown) unpublishEmpty(h *holder, before mount.Info) error {
 			return err
 		}
 	}
-	op.warn("unpublish keeps failing with nothing mounted, and counts as done", h, zap.Error(err))
+	op.warn("unpublish keeps failing with nothing mounted, and counts as done", h, logging.Error(err))
 	op.update(h, func() { h.Miscounted = true })
 	return nil
 }
@@ -395,6 +395,6 @@ func (op teardown) noteLeftover(path string, present bool) {
 	news := op.table.setLeftover(path, present)
 	if news && present {
 		op.report.Leftovers = append(op.report.Leftovers, op.root.Abs(path))
-		op.log.Warn("keeping unknown content", zap.String("path", op.root.Abs(path)))
+		op.log.Warn("keeping unknown content", slog.String("path", op.root.Abs(path)))
 	}
 }

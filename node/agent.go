@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"path/filepath"
@@ -16,8 +17,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"go.uber.org/zap"
 
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/internal/socket"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager/metrics"
@@ -67,7 +68,7 @@ func (n *Node) Serve(ctx context.Context, cfg AgentConfig) error {
 		// The server lifts ReadTimeout once a request has been read to its end.
 		server := &http.Server{
 			Handler: mux, ReadTimeout: stall, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10, ConnContext: withConn,
-			BaseContext: func(net.Listener) context.Context { return ctx }, ErrorLog: zap.NewStdLog(n.log()),
+			BaseContext: func(net.Listener) context.Context { return ctx }, ErrorLog: slog.NewLogLogger(n.log().Handler(), slog.LevelInfo),
 		}
 		parts.Go(func() { stop(server.Serve(stallListener{l, stall})) })
 		parts.Go(func() {
@@ -89,7 +90,7 @@ func (n *Node) Serve(ctx context.Context, cfg AgentConfig) error {
 	}
 	parts.Go(func() {
 		if err := (&call{n: n, m: n.manager}).sweepIfIdle(ctx); err != nil && ctx.Err() == nil {
-			n.log().Warn("cannot clean up after a verify", zap.Error(err))
+			n.log().Warn("cannot clean up after a verify", logging.Error(err))
 		}
 	})
 	socketDir := cmp.Or(cfg.SocketDir, filepath.Join(n.cfg.Root, "sockets"))
@@ -106,7 +107,7 @@ func (n *Node) Serve(ctx context.Context, cfg AgentConfig) error {
 		n.firstRepair(ctx, driversKnown, min(maxDriverWait, repairTimeout/2))
 	})
 	if !waitFor(ctx, repaired, repairTimeout) && ctx.Err() == nil {
-		n.log().Warn("starting before every volume is in place; the repair goes on", zap.Duration("waited", repairTimeout))
+		n.log().Warn("starting before every volume is in place; the repair goes on", slog.Duration("waited", repairTimeout))
 	}
 	parts.Go(func() { n.manager.Run(ctx, cfg.Interval) })
 	n.startUpkeep(ctx, &parts, cfg.Interval)

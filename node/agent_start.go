@@ -5,8 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"go.uber.org/zap"
-
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/internal/upkeep"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/volume"
@@ -27,7 +26,7 @@ func (n *Node) firstRepair(ctx context.Context, driversKnown <-chan struct{}, dr
 	waitFor(ctx, driversKnown, driverWait)
 	_, err := n.manager.Recover(ctx)
 	if err != nil && ctx.Err() == nil {
-		n.log().Warn("not every volume is in place; will keep trying", zap.Error(err))
+		n.log().Warn("not every volume is in place; will keep trying", logging.Error(err))
 	}
 	n.noteHostDisks(ctx)
 }

@@ -3,14 +3,13 @@ package node
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"maps"
 	"os"
 	"slices"
 	"strings"
 	"sync"
 	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/csi"
 	"github.com/volkit/volkit/csi/prober"
@@ -29,7 +28,7 @@ func (n *Node) followDrivers(ctx context.Context) error {
 		},
 		Changed: n.drivers.changed,
 		Back: func(name string) {
-			n.log().Info("driver is back", zap.String("driver", name))
+			n.log().Info("driver is back", slog.String("driver", name))
 			n.plugins.Announce(name)
 		},
 		Options: n.cfg.DriverOptions,
@@ -63,7 +62,7 @@ func (d *discovery) watch(ctx context.Context, dir string, synced func()) error 
 	defer standing.Wait()
 	defer cancel()
 	standing.Go(func() { d.standBy(ctx) })
-	return prober.New(prober.Config{Dir: dir, Logger: d.n.log(), Handshake: d.handshake}).ProbeAndSync(ctx, nil, synced)
+	return prober.New(prober.Config{Dir: dir, Slog: d.n.log(), Handshake: d.handshake}).ProbeAndSync(ctx, nil, synced)
 }
 
 // handshake registers nothing with the prober, as a driver is remembered after its socket has gone.
@@ -82,7 +81,7 @@ func (d *discovery) handshake(ctx context.Context, path string, _ func(volume.Vo
 		return err
 	}
 	context.AfterFunc(ctx, forget)
-	d.n.log().Info("driver found", zap.String("driver", name), zap.String("socket", path))
+	d.n.log().Info("driver found", slog.String("driver", name), slog.String("socket", path))
 	for _, f := range d.checkSpares(ctx, name) {
 		d.n.log().Warn(f.Message + ": " + f.Remedy)
 	}
@@ -166,7 +165,7 @@ func (d *discovery) settleLocked(ctx context.Context, name string, c *cast) erro
 	default:
 		c.displaced, c.standIn = known.Endpoint, next.Endpoint
 	}
-	d.n.log().Info("driver registered", zap.String("driver", name), zap.Strings("sockets", next.endpoints()))
+	d.n.log().Info("driver registered", slog.String("driver", name), slog.Any("sockets", next.endpoints()))
 	return d.n.refresh()
 }
 

@@ -2,11 +2,12 @@ package node
 
 import (
 	"context"
+	"log/slog"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"go.uber.org/zap"
 
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/volume/image"
 )
 
@@ -24,7 +25,7 @@ func (c *call) growPools(ctx context.Context) {
 			continue
 		}
 		if err := c.n.images().GrowPool(ctx, class.Name, class.Parameters); err != nil {
-			c.n.log().Warn("cannot grow a pool", zap.String("class", class.Name), zap.Error(err))
+			c.n.log().Warn("cannot grow a pool", slog.String("class", class.Name), logging.Error(err))
 		}
 	}
 }

@@ -14,9 +14,8 @@ import (
 	"strings"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/volkit/volkit/internal/bytelock"
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/internal/rootdir"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager"
@@ -141,7 +140,7 @@ func leaseOver(root, name string) (bool, error) {
 func (n *Node) sweepLeasesEvery(ctx context.Context, interval time.Duration) {
 	for ctx.Err() == nil {
 		if err := (&call{n: n, m: n.manager}).sweepLeases(ctx); err != nil && ctx.Err() == nil {
-			n.log().Warn("cannot clear up after a command that was killed", zap.Error(err))
+			n.log().Warn("cannot clear up after a command that was killed", logging.Error(err))
 		}
 		waitFor(ctx, nil, cmp.Or(max(interval, 0), time.Minute))
 	}

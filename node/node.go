@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"path/filepath"
 	"slices"
 	"sync"
 
-	"go.uber.org/zap"
-
 	"github.com/volkit/volkit/csi"
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/mount"
@@ -158,7 +158,7 @@ func (n *Node) Manager() *manager.Manager { return n.manager }
 
 // Host returns the node's name, mounter and logger, with its root as Dir.
 func (n *Node) Host() volume.VolumeHost {
-	return volume.VolumeHost{NodeName: n.cfg.NodeName, Mounter: n.cfg.Mounter, Logger: n.cfg.Logger, Dir: n.cfg.Root}
+	return volume.VolumeHost{NodeName: n.cfg.NodeName, Mounter: n.cfg.Mounter, Logger: n.cfg.Logger, Slog: n.cfg.Slog, Dir: n.cfg.Root}
 }
 
 // ownCall is a call that brings nothing beyond the node's own files.
@@ -187,5 +187,5 @@ func (n *Node) Close() (err error) {
 	return errors.Join(err, n.plugins.Close())
 }
 
-func (n *Node) log() *zap.Logger       { return n.cfg.Logger }
+func (n *Node) log() *slog.Logger      { return logging.Slog(n.cfg.Slog, n.cfg.Logger) }
 func (n *Node) mounter() mount.Mounter { return n.cfg.Mounter }

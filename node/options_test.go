@@ -51,5 +51,5 @@ func TestDriverOptionsAndSlogReachTheDrivers(t *testing.T) {
 	assert.True(t, published.Load())
 	logged, err := os.ReadFile(log.Name())
 	require.NoError(t, err)
-	assert.Regexp(t, `level=DEBUG .*CSI call.*NodePublishVolume`, string(logged))
+	assert.Regexp(t, `level=DEBUG msg="CSI call" plugin=\S+ endpoint=\S+ rpc=NodePublishVolume`, string(logged))
 }

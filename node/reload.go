@@ -10,9 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/volkit/volkit/capability"
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/internal/pathwatch"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/volume"
@@ -109,7 +108,7 @@ func (n *Node) reload(ctx context.Context) (changed bool, err error) {
 		o.failure.Store(nil)
 	case ctx.Err() == nil:
 		if last := o.failure.Swap(new(err.Error())); last == nil || *last != err.Error() {
-			n.log().Warn("cannot reload the files; keeping the last good set", zap.Error(err))
+			n.log().Warn("cannot reload the files; keeping the last good set", logging.Error(err))
 		}
 	}
 	if changed {

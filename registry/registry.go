@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -138,6 +139,9 @@ func (r *VolumePluginMgr) add(p volume.VolumePlugin, host volume.VolumeHost, fix
 		host.Dir = filepath.Join(host.Dir, strings.ReplaceAll(e.name, "/", "~"))
 	}
 	host.Logger = host.Logger.Named(e.name)
+	if host.Slog != nil {
+		host.Slog = host.Slog.With(slog.String("plugin", e.name))
+	}
 	if err := p.Init(host); err != nil {
 		return nil, err
 	}

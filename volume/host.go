@@ -16,9 +16,9 @@ type VolumeHost struct {
 	NodeName string
 	// Mounter defaults to the kernel's. A plugin that uses it for every mount can be tested on the fake.
 	Mounter mount.Mounter
-	// Logger defaults to silence.
+	// Logger is for a plugin that logs with zap. It defaults to one that writes to Slog, or to silence.
 	Logger *zap.Logger
-	// Slog takes the log if Logger is nil: WithDefaults then makes a Logger that writes to it. A plugin uses Logger.
+	// Slog may be nil, also after WithDefaults: a plugin that logs with slog calls Log.
 	Slog *slog.Logger
 	// Dir is the plugin's own directory, which it creates when it first needs it. A registry
 	// gives each plugin a subdirectory of the Dir that it was given. There is no default:
@@ -37,6 +37,11 @@ func (h VolumeHost) WithDefaults() VolumeHost {
 	if h.Mounter == nil {
 		h.Mounter = mount.New(mount.Config{})
 	}
-	h.Logger = logging.Choose(h.Logger, h.Slog)
+	h.Logger = logging.Zap(h.Logger, h.Slog)
 	return h
+}
+
+// Log returns Slog if it is set, else a logger that writes to Logger, else a silent one.
+func (h VolumeHost) Log() *slog.Logger {
+	return logging.Slog(h.Slog, h.Logger)
 }

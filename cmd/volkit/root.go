@@ -248,6 +248,7 @@ func (a *app) logger(level zapcore.Level) *zap.Logger {
 	format := zap.NewProductionEncoderConfig()
 	format.EncodeTime, format.EncodeDuration = zapcore.ISO8601TimeEncoder, zapcore.StringDurationEncoder
 	format.ConsoleSeparator = " "
+	format.CallerKey = zapcore.OmitKey
 	encoder := zapcore.NewConsoleEncoder(format)
 	if a.output == "json" {
 		encoder = zapcore.NewJSONEncoder(format)

@@ -2,10 +2,10 @@ package csiserve
 
 import (
 	"context"
+	"log/slog"
 	"path"
 	"strings"
 
-	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -64,11 +64,11 @@ var rules = map[string]rule{
 // intercept checks each call, and turns its error into a status that repeats nothing private.
 func (s *server) intercept(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
 	method, message := path.Base(info.FullMethod), req.(proto.Message).ProtoReflect()
-	rule, log := rules[method], s.Host.Logger.With(zap.String("method", method))
+	rule, log := rules[method], s.Host.Log().With(slog.String("method", method))
 	var hide scrub.List
 	if err = s.check(ctx, rule, message); err == nil {
 		if r, ok := req.(interface{ GetVolumeId() string }); ok {
-			log = log.With(zap.String("handle", r.GetVolumeId()))
+			log = log.With(slog.String("handle", r.GetVolumeId()))
 		}
 		s.private(&hide, message)
 		reply, err = handler(ctx, req)
@@ -82,7 +82,7 @@ func (s *server) intercept(ctx context.Context, req any, info *grpc.UnaryServerI
 	if st, ok := err.(interface{ GRPCStatus() *status.Status }); ok { // a handler's own choice, so never wrapped
 		code, text = st.GRPCStatus().Code(), hide.Text(st.GRPCStatus().Message())
 	}
-	log.Warn("failed", zap.Stringer("code", code), zap.String("error", text))
+	log.Warn("failed", slog.String("code", code.String()), slog.String("error", text))
 	return nil, status.Error(code, strings.ToValidUTF8(text, "?"))
 }
 

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 
-	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
 
 	"github.com/volkit/volkit/volume"
@@ -61,6 +61,6 @@ func (s *server) unlessGone(id string, err error) error {
 	if !errors.Is(err, volume.ErrNotFound) {
 		return err
 	}
-	s.Host.Logger.Info("took what is unknown for gone", zap.String("handle", id))
+	s.Host.Log().Info("took what is unknown for gone", slog.String("handle", id))
 	return nil
 }

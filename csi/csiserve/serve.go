@@ -17,6 +17,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -25,7 +26,6 @@ import (
 	"time"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
-	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
 	"github.com/volkit/volkit/internal/socket"
@@ -116,7 +116,7 @@ func Serve(ctx context.Context, cfg Config) (err error) {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	var background sync.WaitGroup
-	background.Go(func() { upkeep.Every(ctx, time.Minute, cfg.Host.Logger, cfg.Plugin) })
+	background.Go(func() { upkeep.Every(ctx, time.Minute, cfg.Host.Log(), cfg.Plugin) })
 	defer background.Wait()
 	defer cancel()
 
@@ -128,7 +128,7 @@ func Serve(ctx context.Context, cfg Config) (err error) {
 	defer g.Stop()
 	failed := make(chan error, 1)
 	go func() { failed <- g.Serve(listener) }()
-	cfg.Host.Logger.Info("serving", zap.String("driver", cfg.Name), zap.String("socket", cfg.Endpoint))
+	cfg.Host.Log().Info("serving", slog.String("driver", cfg.Name), slog.String("socket", cfg.Endpoint))
 	if cfg.Ready != nil {
 		cfg.Ready(cfg.Name)
 	}

@@ -4,11 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"sync"
-
-	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/internal/store"
 	"github.com/volkit/volkit/volume"
@@ -61,7 +60,7 @@ func openState(host volume.VolumeHost, plugin string) (*state, error) {
 	s.store, err = store.Open(filepath.Join(host.Dir, stateFile), store.Options{Version: stateVersion, Load: func(c store.Change) {
 		var r record
 		if json.Unmarshal(c.Value, &r) != nil || r.Spec == nil {
-			host.Logger.Warn("skipped a damaged record", zap.String("kind", c.Bucket), zap.String("name", c.Name))
+			host.Log().Warn("skipped a damaged record", slog.String("kind", c.Bucket), slog.String("name", c.Name))
 			return
 		}
 		if s.all[c.Key] = r; r.Spec.Driver != plugin {

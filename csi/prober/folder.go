@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -13,8 +14,8 @@ import (
 	"time"
 
 	"github.com/fsnotify/fsnotify"
-	"go.uber.org/zap"
 
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/internal/paths"
 )
 
@@ -35,7 +36,7 @@ type folder struct {
 
 // follow keeps s in step with the folder until ctx ends.
 func (f folder) follow(ctx context.Context, s *sockets) {
-	trouble := once{log: s.cfg.Logger.With(zap.String("dir", f.dir))}
+	trouble := once{log: s.cfg.Slog.With(slog.String("dir", f.dir))}
 	for {
 		found := listing{sockets: map[string]fs.FileInfo{}}
 		f.scan(&found)
@@ -148,7 +149,7 @@ func (f folder) read(l *listing, dir string, descend bool) {
 
 // once logs an error unless it is the same as the one before.
 type once struct {
-	log  *zap.Logger
+	log  *slog.Logger
 	last string
 }
 
@@ -157,6 +158,6 @@ func (o *once) warn(message string, err error) {
 		o.last = ""
 	} else if err.Error() != o.last {
 		o.last = err.Error()
-		o.log.Warn(message, zap.Error(err))
+		o.log.Warn(message, logging.Error(err))
 	}
 }

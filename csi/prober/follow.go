@@ -4,11 +4,10 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"slices"
 	"sync"
-
-	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/csi"
 	"github.com/volkit/volkit/internal/pathwatch"
@@ -37,7 +36,7 @@ func Follow(ctx context.Context, cfg FollowConfig) error {
 	}
 	defer watcher.Close()
 	f := &follower{cfg: cfg}
-	s := &sockets{cfg: Config{Handshake: f.greet, Logger: zap.NewNop()}, known: map[string]*socket{}}
+	s := &sockets{cfg: Config{Handshake: f.greet, Slog: slog.New(slog.DiscardHandler)}, known: map[string]*socket{}}
 	defer s.workers.Wait()
 	var followed []string
 	for {

@@ -43,7 +43,7 @@ type Config struct {
 	Handshake func(ctx context.Context, socket string, register func(volume.VolumePlugin) error) error
 	// Logger defaults to silence.
 	Logger *zap.Logger
-	// Slog takes the log if Logger is nil.
+	// Slog, if set, takes the log in place of Logger.
 	Slog *slog.Logger
 }
 
@@ -52,7 +52,7 @@ type Prober struct{ cfg Config }
 
 // New returns a prober. It does no I/O.
 func New(cfg Config) *Prober {
-	cfg.Logger = logging.Choose(cfg.Logger, cfg.Slog)
+	cfg.Slog = logging.Slog(cfg.Slog, cfg.Logger)
 	if cfg.Handshake == nil {
 		cfg.Handshake = cfg.dial
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
@@ -12,8 +13,6 @@ import (
 	"sync"
 	"syscall"
 	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/internal/paths"
 	"github.com/volkit/volkit/volume"
@@ -102,7 +101,7 @@ func (s *sockets) rivals() (newer []*socket) {
 
 // serve keeps sock registered while it is present. ctx is the prober's.
 func (s *sockets) serve(ctx, present context.Context, sock *socket) {
-	log := s.cfg.Logger.With(zap.String("socket", sock.path))
+	log := s.cfg.Slog.With(slog.String("socket", sock.path))
 	trouble := once{log: log}
 	for delay := firstRetry; present.Err() == nil; delay = min(2*delay, slowestRetry) {
 		var plugins []volume.VolumePlugin
@@ -147,7 +146,7 @@ func (s *sockets) add(present context.Context, sock *socket, p volume.VolumePlug
 		return err
 	}
 	r := &registration{sock, p.GetPluginName(), p, remove}
-	s.cfg.Logger.Info("driver registered", zap.String("driver", r.name), zap.String("socket", sock.path))
+	s.cfg.Slog.Info("driver registered", slog.String("driver", r.name), slog.String("socket", sock.path))
 	at := len(s.live)
 	for at > 0 && s.live[at-1].socket.file.ModTime().After(sock.file.ModTime()) {
 		at--
@@ -180,7 +179,7 @@ func (s *sockets) drop(sock *socket) (had bool) {
 			return false
 		}
 		r.remove()
-		s.cfg.Logger.Info("driver removed", zap.String("driver", r.name), zap.String("socket", sock.path))
+		s.cfg.Slog.Info("driver removed", slog.String("driver", r.name), slog.String("socket", sock.path))
 		had = true
 		return true
 	})

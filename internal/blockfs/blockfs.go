@@ -8,9 +8,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
-
-	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/internal/shellword"
 	"github.com/volkit/volkit/internal/verdict"
@@ -97,7 +96,7 @@ func mountReadOnlyDevice(ctx context.Context, host volume.VolumeHost, req Reques
 	if err == nil || req.mount(ctx, host.Mounter, "ro", "norecovery") != nil {
 		return err
 	}
-	host.Logger.Warn("mounted a read-only device without replaying its journal, so its latest changes may not show; mount it writable once to replay them",
-		zap.String("device", req.Name))
+	host.Log().Warn("mounted a read-only device without replaying its journal, so its latest changes may not show; mount it writable once to replay them",
+		slog.String("device", req.Name))
 	return nil
 }

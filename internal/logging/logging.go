@@ -1,76 +1,68 @@
-// Package logging turns the loggers that a config may hold into the one that volkit and its plugins write to.
+// Package logging lets a program bring a slog or a zap logger.
+//
+// volkit writes its own log with slog, and zap's bridge carries it to a zap logger. A plugin may write with either,
+// and slog's bridge carries what it writes with zap to a slog logger.
 package logging
 
 import (
 	"context"
 	"log/slog"
-	"maps"
-	"slices"
+	"math"
 
 	"go.uber.org/zap"
+	"go.uber.org/zap/exp/zapslog"
 	"go.uber.org/zap/zapcore"
 )
 
-// Choose returns logger if it is set, else one that writes to fallback, else a silent one.
-func Choose(logger *zap.Logger, fallback *slog.Logger) *zap.Logger {
+// Slog returns native if it is set, else a logger that writes to other, else a silent one.
+func Slog(native *slog.Logger, other *zap.Logger) *slog.Logger {
 	switch {
-	case logger != nil:
-		return logger
-	case fallback != nil:
-		return zap.New(slogCore{fallback.Handler()})
+	case native != nil:
+		return native
+	case other == nil:
+		return slog.New(slog.DiscardHandler)
 	}
-	return zap.NewNop()
+	// An entry that needs a stack brings its own.
+	noStacks := zapslog.AddStacktraceAt(math.MaxInt)
+	return slog.New(zapslog.NewHandler(other.Core(), zapslog.WithName(other.Name()), zapslog.WithCaller(true), noStacks))
 }
 
-// slogCore hands zap's entries to a slog handler. zap's own bridge, zapslog, leads only the other way.
-type slogCore struct{ handler slog.Handler }
-
-func (c slogCore) Enabled(level zapcore.Level) bool {
-	return c.handler.Enabled(context.Background(), slogLevel(level))
-}
-
-func (c slogCore) With(fields []zapcore.Field) zapcore.Core {
-	return slogCore{c.handler.WithAttrs(attributes(fields))}
-}
-
-func (c slogCore) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
-	if c.Enabled(entry.Level) {
-		return checked.AddCore(entry, c)
-	}
-	return checked
-}
-
-func (c slogCore) Write(entry zapcore.Entry, fields []zapcore.Field) error {
-	record := slog.NewRecord(entry.Time, slogLevel(entry.Level), entry.Message, 0)
-	if entry.LoggerName != "" {
-		record.AddAttrs(slog.String("logger", entry.LoggerName))
-	}
-	record.AddAttrs(attributes(fields)...)
-	return c.handler.Handle(context.Background(), record)
-}
-
-func (slogCore) Sync() error { return nil }
-
-func attributes(fields []zapcore.Field) []slog.Attr {
-	encoder := zapcore.NewMapObjectEncoder()
-	for _, field := range fields {
-		field.AddTo(encoder)
-	}
-	var attrs []slog.Attr
-	for _, key := range slices.Sorted(maps.Keys(encoder.Fields)) {
-		attrs = append(attrs, slog.Any(key, encoder.Fields[key]))
-	}
-	return attrs
-}
-
-func slogLevel(level zapcore.Level) slog.Level {
+// Zap returns native if it is set, else a logger that writes to other, else a silent one.
+// slog's bridge takes text, so an entry's name and fields reach other within the message.
+func Zap(native *zap.Logger, other *slog.Logger) *zap.Logger {
 	switch {
-	case level <= zapcore.DebugLevel:
-		return slog.LevelDebug
-	case level == zapcore.InfoLevel:
-		return slog.LevelInfo
-	case level == zapcore.WarnLevel:
-		return slog.LevelWarn
+	case native != nil:
+		return native
+	case other == nil:
+		return zap.NewNop()
 	}
-	return slog.LevelError
+	return zap.New(zapcore.NewTee(
+		bridge(other, slog.LevelDebug, zap.DebugLevel, zap.DebugLevel),
+		bridge(other, slog.LevelInfo, zap.InfoLevel, zap.InfoLevel),
+		bridge(other, slog.LevelWarn, zap.WarnLevel, zap.WarnLevel),
+		bridge(other, slog.LevelError, zap.ErrorLevel, zap.FatalLevel),
+	))
+}
+
+// bridge writes the entries from zap's level lowest to highest at one level of slog.
+func bridge(to *slog.Logger, level slog.Level, lowest, highest zapcore.Level) zapcore.Core {
+	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{
+		NameKey:          "logger",
+		MessageKey:       "msg",
+		ConsoleSeparator: " ",
+		EncodeDuration:   zapcore.StringDurationEncoder,
+		EncodeTime:       zapcore.RFC3339NanoTimeEncoder,
+	})
+	enabled := zap.LevelEnablerFunc(func(l zapcore.Level) bool {
+		return lowest <= l && l <= highest && to.Enabled(context.Background(), level)
+	})
+	return zapcore.NewCore(encoder, zapcore.AddSync(slog.NewLogLogger(to.Handler(), level).Writer()), enabled)
+}
+
+// Error is the attribute "error", or an empty one, which handlers leave out, if err is nil.
+func Error(err error) slog.Attr {
+	if err == nil {
+		return slog.Attr{}
+	}
+	return slog.Any("error", err)
 }

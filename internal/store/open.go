@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
@@ -14,9 +15,9 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
-	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/internal/atomicfile"
+	"github.com/volkit/volkit/internal/logging"
 )
 
 // Options says how to open a file.
@@ -39,7 +40,7 @@ type Options struct {
 	// AllowReadOnly opens a file on a read-only filesystem. Every Wait for a Write then fails.
 	AllowReadOnly bool
 	// Logger is told of what is mended or lost. It defaults to silence.
-	Logger *zap.Logger
+	Logger *slog.Logger
 	// Around wraps each commit, so that tests can fail it or die beside it.
 	Around func(commit func() error) error
 }
@@ -50,7 +51,7 @@ func Open(path string, opts Options) (*Store, error) {
 		opts.Around = func(commit func() error) error { return commit() }
 	}
 	if opts.Logger == nil {
-		opts.Logger = zap.NewNop()
+		opts.Logger = slog.New(slog.DiscardHandler)
 	}
 	s := &Store{
 		path:    path,
@@ -97,7 +98,7 @@ func (s *Store) open() error {
 	var sealed bool
 	s.seal, sealed, err = found.verify(s.opts)
 	if errors.Is(err, ErrDamaged) && s.opts.RebuildAside != "" {
-		s.opts.Logger.Warn("rebuilding the state file", zap.Error(err))
+		s.opts.Logger.Warn("rebuilding the state file", logging.Error(err))
 		return s.rebuild(found, copies)
 	}
 	if err != nil {

@@ -5,11 +5,10 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"log/slog"
 	"math"
 	"path/filepath"
 	"slices"
-
-	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/internal/atomicfile"
 )
@@ -19,7 +18,7 @@ import (
 func (s *Store) align(records []Change, copies map[string]recordCopy) []Change {
 	restore := func(c recordCopy) Change {
 		key := Key{s.opts.CopyBucket, c.name}
-		s.opts.Logger.Warn("restoring a record from its second copy", zap.String("key", c.name))
+		s.opts.Logger.Warn("restoring a record from its second copy", slog.String("key", c.name))
 		s.pending[key] = update{value: bytes.Clone(c.value)}
 		return Change{key, c.value}
 	}
@@ -74,7 +73,7 @@ func (s *Store) rebuild(old contents, copies map[string]recordCopy) error {
 	records := batch{}
 	for file, c := range copies {
 		if c.value == nil {
-			s.opts.Logger.Error("a record is lost, as its second copy is damaged too", zap.String("file", filepath.Join(s.opts.CopyDir, file)))
+			s.opts.Logger.Error("a record is lost, as its second copy is damaged too", slog.String("file", filepath.Join(s.opts.CopyDir, file)))
 		}
 		if c.name != "" { // without a value, it keeps its name taken as a damaged record
 			records[Key{s.opts.CopyBucket, c.name}] = update{value: append([]byte{}, c.value...)}
@@ -121,6 +120,6 @@ func (s *Store) keepAside() error {
 	if err != nil || len(data) == 0 {
 		return err
 	}
-	s.opts.Logger.Warn("keeping the damaged state file", zap.String("file", s.opts.RebuildAside))
+	s.opts.Logger.Warn("keeping the damaged state file", slog.String("file", s.opts.RebuildAside))
 	return atomicfile.Write(s.opts.RebuildAside, data)
 }

@@ -13,14 +13,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 
-	"go.uber.org/zap"
-
 	"github.com/volkit/volkit/internal/atomicfile"
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/internal/paths"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
@@ -117,7 +117,7 @@ func (m Memory) errMoved(was record, now mount.Location) error {
 // a mount calls it, as one may be older than the records. A failure is only logged: the volume itself is sound.
 func (m Memory) Learn(ctx context.Context, path, shownAt string) {
 	if err := m.learn(ctx, path, shownAt); err != nil {
-		m.Host.Logger.Warn("cannot record which filesystem a volume is on", zap.String("path", path), zap.Error(err))
+		m.Host.Log().Warn("cannot record which filesystem a volume is on", slog.String("path", path), logging.Error(err))
 	}
 }
 

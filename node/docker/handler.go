@@ -7,14 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"sync"
 	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/internal/bytelock"
 	"github.com/volkit/volkit/internal/engine"
@@ -40,7 +39,7 @@ type Handler struct {
 	cfg     Config
 	node    *node.Node
 	root    string
-	log     *zap.Logger
+	log     *slog.Logger
 	claim   *bytelock.Lock
 	holders *holders
 }
@@ -65,7 +64,7 @@ func New(ctx context.Context, n *node.Node, cfg Config) (*Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &Handler{cfg: cfg, node: n, root: host.Dir, log: host.Logger, claim: claim}
+	h := &Handler{cfg: cfg, node: n, root: host.Dir, log: host.Log(), claim: claim}
 	h.holders = &holders{node: n, root: h.root, boot: boot, log: h.log, idleLimit: cfg.IdleLimit, byVolume: map[string]*holder{}}
 	h.holders.adopt(ctx)
 	return h, nil
@@ -109,7 +108,7 @@ const stopGrace = 2 * time.Second
 
 // Serve answers on a listener, and does what Run does, until ctx ends. It closes the listener.
 func (h *Handler) Serve(ctx context.Context, listener net.Listener) error {
-	server := &http.Server{Handler: h, ReadTimeout: time.Minute, MaxHeaderBytes: 16 << 10, IdleTimeout: -1, ErrorLog: zap.NewStdLog(h.log)}
+	server := &http.Server{Handler: h, ReadTimeout: time.Minute, MaxHeaderBytes: 16 << 10, IdleTimeout: -1, ErrorLog: slog.NewLogLogger(h.log.Handler(), slog.LevelInfo)}
 	ctx, stop := context.WithCancel(ctx)
 	var background sync.WaitGroup
 	defer background.Wait()

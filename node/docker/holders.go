@@ -3,14 +3,14 @@ package docker
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/volkit/volkit/internal/engine"
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/manager"
 	"github.com/volkit/volkit/node"
 )
@@ -23,7 +23,7 @@ type holders struct {
 	node      *node.Node
 	root      string
 	boot      string
-	log       *zap.Logger
+	log       *slog.Logger
 	idleLimit time.Duration
 
 	// mu guards byVolume, and each holder's path and callers. It never spans a call.
@@ -184,7 +184,7 @@ func (hs *holders) releaseWorkload(ctx context.Context, workload, volume string)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseWait)
 	defer cancel()
 	if err := hs.node.Manager().Release(ctx, workload, volume); err != nil {
-		hs.log.Warn("a container's volume is not released yet; will keep trying", zap.String("volume", volume), zap.Error(err))
+		hs.log.Warn("a container's volume is not released yet; will keep trying", slog.String("volume", volume), logging.Error(err))
 	}
 }
 
@@ -203,7 +203,7 @@ func (hs *holders) releaseIdle(ctx context.Context) {
 	looked := time.Now()
 	uses, err := engine.Look(hs.root)
 	if err != nil {
-		hs.log.Warn("cannot tell which volumes the containers use", zap.Error(err))
+		hs.log.Warn("cannot tell which volumes the containers use", logging.Error(err))
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, releaseWait)
@@ -217,7 +217,7 @@ func (hs *holders) releaseIdle(ctx context.Context) {
 				case used:
 					h.lastUsed = time.Now()
 				case h.path != "" && looked.Sub(h.lastUsed) >= hs.idleLimit:
-					hs.log.Info("releasing a volume that no container uses", zap.String("volume", volume))
+					hs.log.Info("releasing a volume that no container uses", slog.String("volume", volume))
 					hs.release(ctx, h)
 				}
 				return nil

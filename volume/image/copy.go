@@ -10,8 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"go.uber.org/zap"
-
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/mount"
 )
 
@@ -167,7 +166,7 @@ func (s *store) thawAbandoned(ctx context.Context) {
 		return s.visitIfInUse(ctx, id, func() error { return s.thaw(ctx, id, marker) })
 	})
 	if err != nil {
-		s.Logger.Warn("cannot thaw a volume; the next step tries again", zap.Error(err))
+		s.Log().Warn("cannot thaw a volume; the next step tries again", logging.Error(err))
 	}
 }
 

@@ -8,8 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"go.uber.org/zap"
-
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/volume"
 )
 
@@ -77,7 +76,7 @@ func (d directory) unplace(it *item) error {
 func (s *store) sweep(ctx context.Context, at site) {
 	err := s.abandoned(filepath.Join(s.root(at), tmpDir), func(_, path string) error { return s.Mounter.RemoveAll(ctx, path) })
 	if err != nil {
-		s.Logger.Warn("cannot remove an unfinished image", zap.Error(err))
+		s.Log().Warn("cannot remove an unfinished image", logging.Error(err))
 	}
 }
 

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"path/filepath"
 	"slices"
 
-	"go.uber.org/zap"
-
 	"github.com/volkit/volkit/internal/blockfs"
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
@@ -126,7 +126,7 @@ func (s *store) prepareToWrite(ctx context.Context, v *item, loop mount.Loop) er
 }
 
 func (s *store) warnNotGrown(v *item, err error) {
-	s.Logger.Warn("cannot grow a filesystem, so it keeps its old size", zap.String("volume", v.id), zap.Error(err))
+	s.Log().Warn("cannot grow a filesystem, so it keeps its old size", slog.String("volume", v.id), logging.Error(err))
 }
 
 // UnmountDevice gives back the room of a thin volume's deleted files, and unmounts it.

@@ -6,15 +6,15 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"sync"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/volkit/volkit/internal/blockfs"
 	"github.com/volkit/volkit/internal/bytelock"
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
@@ -168,7 +168,7 @@ func (s *store) tryLetGo(id string) error {
 	defer cancel()
 	err = s.letGo(ctx, s.locate(pools, id))
 	if err != nil && !verdict.IsAny(err, mount.ErrBusy, volume.ErrConflict) {
-		s.Logger.Warn("cannot let go of a pool", zap.String("pool", id), zap.Error(err))
+		s.Log().Warn("cannot let go of a pool", slog.String("pool", id), logging.Error(err))
 	}
 	return err
 }

@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 
-	"go.uber.org/zap"
-
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/internal/verdict"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
@@ -89,6 +89,6 @@ func (s *store) refill(ctx context.Context, it *item) {
 		return
 	}
 	if err := s.lengthen(ctx, it, it.size); err != nil {
-		s.Logger.Warn("a reserved image lacks some of its room", zap.String("image", it.image()), zap.Error(err))
+		s.Log().Warn("a reserved image lacks some of its room", slog.String("image", it.image()), logging.Error(err))
 	}
 }

@@ -3,11 +3,11 @@ package image
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"os"
 	"time"
 
-	"go.uber.org/zap"
-
+	"github.com/volkit/volkit/internal/logging"
 	"github.com/volkit/volkit/mount"
 	"github.com/volkit/volkit/volume"
 )
@@ -61,7 +61,7 @@ func (s *store) trimBeforeUnmount(ctx context.Context, id, at string) {
 	}
 	s.slack.Delete(id)
 	if err := s.trim(ctx, id, at, stop); err != nil && !errors.Is(err, volume.ErrNotFound) {
-		s.Logger.Info("cannot give back the room of deleted files", zap.String("volume", id), zap.Error(err))
+		s.Log().Info("cannot give back the room of deleted files", slog.String("volume", id), logging.Error(err))
 	}
 }
 

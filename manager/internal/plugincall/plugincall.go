@@ -8,10 +8,9 @@ package plugincall
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"runtime/debug"
 	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/internal/scrub"
 	"github.com/volkit/volkit/internal/verdict"
@@ -37,7 +36,7 @@ type Caller struct {
 	// Context is the parent of each call's. Once it has ended no call begins.
 	Context context.Context
 	Timeout time.Duration
-	Logger  *zap.Logger
+	Logger  *slog.Logger
 	Secrets volume.SecretResolver
 	// Sensitive is asked only after a failure, and ScrubTimeout bounds the fetching of its secrets.
 	Sensitive    func() Sensitive
@@ -137,7 +136,7 @@ func (c *Caller) scrub(err error) error {
 }
 
 // Ask runs a call that changes nothing. It returns when ctx ends or the timeout passes, whether or not the plugin has.
-func Ask[T any](ctx context.Context, log *zap.Logger, timeout time.Duration, question func(context.Context) (T, error)) (T, error) {
+func Ask[T any](ctx context.Context, log *slog.Logger, timeout time.Duration, question func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var answer T
@@ -158,9 +157,9 @@ func Ask[T any](ctx context.Context, log *zap.Logger, timeout time.Duration, que
 }
 
 // Recover turns a plugin's panic into an error, when deferred. It is all that a method without a context needs.
-func Recover(log *zap.Logger, err *error) {
+func Recover(log *slog.Logger, err *error) {
 	if v := recover(); v != nil {
-		log.Error("plugin panicked", zap.ByteString("stack", debug.Stack()))
+		log.Error("plugin panicked", slog.String("stack", string(debug.Stack())))
 		*err = fmt.Errorf("the plugin panicked: %v", v)
 	}
 }

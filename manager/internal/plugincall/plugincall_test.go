@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/manager/internal/plugincall"
 	"github.com/volkit/volkit/volume"
@@ -17,7 +17,7 @@ import (
 
 func newCaller(ctx context.Context) *plugincall.Caller {
 	return &plugincall.Caller{
-		Context: ctx, Timeout: time.Minute, ScrubTimeout: time.Second, Logger: zap.NewNop(),
+		Context: ctx, Timeout: time.Minute, ScrubTimeout: time.Second, Logger: slog.New(slog.DiscardHandler),
 		Secrets: volume.StaticSecrets{{Name: "now"}: {"key": "hunter2"}, {Name: "earlier"}: {"key": "swordfish"}},
 		Around:  func(_ string, call func() error) error { return call() },
 		Done:    func(string, time.Duration, error) {},

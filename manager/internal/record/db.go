@@ -5,12 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path"
 	"path/filepath"
 	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/internal/store"
 )
@@ -40,7 +39,7 @@ type DB struct{ store *store.Store }
 // Config is the input of Open.
 type Config struct {
 	Root   string
-	Logger *zap.Logger
+	Logger *slog.Logger
 	// Rebuild sets a damaged file aside, under a name made from Now.
 	Rebuild       bool
 	Now           time.Time
@@ -67,7 +66,7 @@ func Open(cfg Config) (*DB, *Contents, error) {
 		Around:        cfg.AroundCommit,
 		Load: func(c store.Change) {
 			if !contents.add(c) {
-				cfg.Logger.Error("a record in the state file is damaged", zap.String("bucket", c.Bucket), zap.String("key", c.Name))
+				cfg.Logger.Error("a record in the state file is damaged", slog.String("bucket", c.Bucket), slog.String("key", c.Name))
 			}
 		},
 	}

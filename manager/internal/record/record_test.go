@@ -1,11 +1,11 @@
 package record_test
 
 import (
+	"log/slog"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/zap"
 
 	"github.com/volkit/volkit/manager/internal/record"
 	"github.com/volkit/volkit/volume"
@@ -13,7 +13,7 @@ import (
 
 // reopened writes changes to a new root, and returns what the next Open reads.
 func reopened(t *testing.T, changes ...record.Change) *record.Contents {
-	cfg := record.Config{Root: t.TempDir(), Logger: zap.NewNop()}
+	cfg := record.Config{Root: t.TempDir(), Logger: slog.New(slog.DiscardHandler)}
 	db, _, err := record.Open(cfg)
 	require.NoError(t, err)
 	require.NoError(t, db.Wait(t.Context(), db.Write(changes...)))
