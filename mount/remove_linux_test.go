@@ -87,8 +87,11 @@ func TestRemoveAllNeedsFewDescriptorsForADeepTree(t *testing.T) {
 	tree := deepTree(r, 5000)
 	var limit unix.Rlimit
 	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
-	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 64, Max: limit.Max}))
-	err := r.RemoveAll(r.ctx, tree)
+	// The Mounters of earlier tests hold a descriptor each until they are collected.
+	open, err := os.ReadDir("/proc/self/fd")
+	require.NoError(t, err)
+	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: uint64(len(open)) + 56, Max: limit.Max}))
+	err = r.RemoveAll(r.ctx, tree)
 	require.NoError(t, errors.Join(err, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit)))
 	assert.NoDirExists(t, tree)
 }
