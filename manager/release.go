@@ -186,7 +186,7 @@ func (e *env) awaitReleaseIntent(ctx context.Context, table *volumeTable, h *hol
 		return
 	}
 	if err := e.db.MarkReleasing(ticket, table.readVolume(h.volume).name, h.OwnPath()); err != nil {
-		e.log.Warn("the release cannot be recorded: repeat it once the root can be written", slog.String("holder", h.HolderID.String()), logging.Error(err))
+		e.log.Warn("the release cannot be recorded: repeat it once the root can be written", slog.String("holder", h.String()), logging.Error(err))
 	}
 }
 
