@@ -97,9 +97,10 @@ func (r *rig) released(within time.Duration) {
 // promptly is far below the limit after which an idle volume goes anyway.
 const promptly = 15 * time.Second
 
+// kill waits until the daemon is reaped: its sockets stay open until its last thread ends, which may be after its first.
 func (r *rig) kill(daemon string) {
 	r.sh("kill -9 $(cat /run/" + daemon + ".pid)")
-	require.NoError(r, r.host.Until("! test -e /proc/$(cat /run/"+daemon+".pid)/fd/0", time.Minute))
+	require.NoError(r, r.host.Until("! test -e /proc/$(cat /run/"+daemon+".pid)", time.Minute))
 }
 
 func eachEngine(t *testing.T, test func(r *rig)) {
